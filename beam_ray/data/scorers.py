@@ -1,0 +1,224 @@
+"""Scorers: how good a reply is, given the label."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import lru_cache, partial, wraps
+from typing import Any, TypeVar
+
+from beam_ray.data import answers
+from beam_ray.data.latex import canonical
+from beam_ray.data.numerals import NUMBER, flatten_fractions, plain_number, tidy
+from beam_ray.data.statements import LONGEST, statements, without_thinking
+from beam_ray.errors import BeamRayError, InputError
+from beam_ray.references import resolve
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """`score(reply, label)` is from 0 to 1. `extract(reply)` is the answer that votes, or None if there is none."""
+
+    name: str
+    score: Callable[[str, str], float]
+    extract: Callable[[str], str | None] | None = None
+    read_label: Callable[[str], object] | None = None  # gives nothing for a label that no reply can match
+    expects: str = "a label that it can read"
+
+    def check_label(self, answer: str) -> None:
+        """Refuse a label that would score 0 whatever the team replied."""
+        if self.read_label and not self.read_label(answer):
+            raise InputError(
+                f"the scorer {self.name!r} needs {self.expects}, but one answer is {answer[:80]!r}. "
+                "Correct that row, or choose another scorer."
+            )
+
+
+def get_scorer(spec: str | Callable[[str, str], float] | Scorer) -> Scorer:
+    """The scorer for a built-in name, a `module:function` or a function `f(prediction, answer)`."""
+    if isinstance(spec, str) and spec in _BUILT_IN:
+        return _BUILT_IN[spec]
+    found = resolve(spec) if isinstance(spec, str) and ":" in spec else spec
+    if isinstance(found, Scorer):
+        return found
+    if not callable(found):
+        raise InputError(
+            f"{spec!r} is not a scorer. Use {', '.join(_BUILT_IN)}, judge, or module:function for a function "
+            "f(prediction, answer) of your own."
+        )
+    name = spec if isinstance(spec, str) else getattr(spec, "__name__", type(spec).__name__)
+    extract = getattr(found, "extract", None)
+    return Scorer(name, partial(_own_score, name, found), partial(_own_extract, name, extract) if extract else None)
+
+
+def default_scorer(domain: str) -> str:
+    name = re.sub(r"[^a-z0-9]", "", domain.lower())
+    if name in ("math", "maths", "mathematics", "math500", "aime"):
+        return "math"
+    if name in ("gsm8k", "arithmetic", "svamp", "multiarith"):
+        return "number"
+    if name in ("multiplechoice", "choice", "mcq", "mmlu", "mmlupro", "arc", "aqua", "gpqa"):
+        return "choice"
+    return "exact"
+
+
+def _own_score(name: str, function: Callable[[str, str], Any], reply: str, label: str) -> float:
+    result = _call(name, function, reply, label)
+    if not hasattr(result, "__float__") or not 0 <= result <= 1:
+        raise BeamRayError(f"the scorer {name!r} returned {result!r:.80}. It must return a number from 0 to 1.")
+    return float(result)
+
+
+def _own_extract(name: str, function: Callable[[str], Any], reply: str) -> str | None:
+    answer = _call(name, function, reply)
+    return None if answer is None else str(answer) or None
+
+
+def _call(name: str, function: Callable[..., Any], reply: str, *rest: str) -> Any:
+    try:
+        return function(reply, *rest)
+    except Exception as error:
+        raise BeamRayError(
+            f"the scorer {name!r} raised {type(error).__name__} ({error}) on the reply {reply[:80]!r}. "
+            "It must accept any text."
+        ) from error
+
+
+def _remembered(function: Callable[[str], T]) -> Callable[[str], T]:
+    """A search scores the same replies again and again. Long ones are not kept, which bounds the memory."""
+    cached = lru_cache(maxsize=16_384)(function)
+
+    @wraps(function)
+    def lookup(text: str) -> T:
+        return cached(text) if len(text) <= 20_000 else function(text)
+
+    return lookup
+
+
+# These are defined here, not just wrapped, so that they pickle by name and each process keeps one cache.
+@_remembered
+def _number(reply: str) -> str | None:
+    return answers.extract_number(reply)
+
+
+@_remembered
+def _math(reply: str) -> str | None:
+    return answers.extract_math(reply)
+
+
+@_remembered
+def _choice(reply: str) -> str | None:
+    return answers.extract_choice(reply)
+
+
+@_remembered
+def _exact(reply: str) -> str | None:
+    return answers.extract_text(reply)
+
+
+def _is_worked(label: str) -> bool:
+    """Some data sets give the whole solution as the label."""
+    return next(statements(label), None) is not None
+
+
+@_remembered
+def _number_label(label: str) -> str | None:
+    if _is_worked(label) or len(NUMBER.findall(flatten_fractions(tidy(label)))) <= 1:
+        return _number(label)
+    return plain_number(canonical(label[:LONGEST]))
+
+
+@_remembered
+def _math_label(label: str) -> str | None:
+    if _is_worked(label):
+        return _math(label)
+    return _math(rf"\boxed{{{label}}}") if len(label) < LONGEST else None
+
+
+@_remembered
+def _exact_label(label: str) -> str | None:
+    return _exact(label) if _is_worked(label) else answers.plain_text(label)
+
+
+@_remembered
+def _words(text: str) -> tuple[str, ...]:
+    """Lower-case words and canonical numbers. Chinese and Japanese have no spaces, so each character is a word."""
+    text = unicodedata.normalize("NFKC", tidy(without_thinking(text))).casefold()
+    pattern = (
+        r"[\u3040-\u30ff\u4e00-\u9fff]|(?<![\w)])-?\d++(?:[.,]\d++)*+(?![a-z])|[^\W_\u3040-\u30ff\u4e00-\u9fff]+[+#]*"
+    )
+    return tuple(
+        plain_number(word) or word if word[-1].isdigit() and not re.match(r"0\d", word) else word
+        for word in re.findall(pattern, text)
+    )
+
+
+@lru_cache(maxsize=16_384)
+def _same_value(answer: str | None, label: str | None) -> float:
+    if answer is None or label is None:
+        return 0.0
+    if answer == label:
+        return 1.0
+    if not all(re.fullmatch(r"-?\d+(?:\.\d+|/[1-9]\d*)?", text) for text in (answer, label)):
+        return 0.0
+    # 0.333333 is 1/3, and a label that passed through a float is still itself.
+    return float(abs(Fraction(answer) - Fraction(label)) <= min(abs(Fraction(label)) / 10**5, Fraction(1, 10**6)))
+
+
+def _score_number(reply: str, label: str) -> float:
+    return _same_value(_number(reply), _number_label(label))
+
+
+def _score_math(reply: str, label: str) -> float:
+    return _same_value(_math(reply), _math_label(label))
+
+
+def _score_choice(reply: str, label: str) -> float:
+    answer = _choice(reply)
+    return float(answer is not None and answer == _choice(label))
+
+
+def _score_exact(reply: str, label: str) -> float:
+    wanted = _exact_label(label)
+    return float(wanted is not None and wanted in (_exact(reply), _whole(reply)))
+
+
+@_remembered
+def _whole(reply: str) -> str | None:
+    return answers.plain_text(without_thinking(reply))
+
+
+def _score_contains(reply: str, label: str) -> float:
+    wanted = _words(label)
+    return float(bool(wanted) and f" {' '.join(wanted)} " in f" {' '.join(_words(reply))} ")
+
+
+@_remembered
+def _bag(text: str) -> Counter[str]:
+    stated = next(statements(without_thinking(text)), None)
+    words = _words(stated.text if stated else text)
+    return Counter([word for word in words if word not in ("a", "an", "the")] or words)
+
+
+def _score_f1(reply: str, label: str) -> float:
+    said, wanted = _bag(reply), _bag(label)
+    return 2 * (wanted & said).total() / (said.total() + wanted.total() or 1)
+
+
+_BUILT_IN = {
+    scorer.name: scorer
+    for scorer in [
+        Scorer("number", _score_number, _number, _number_label, "one number, like 18, -2.5, 1,000 or 3/4"),
+        Scorer("math", _score_math, _math, _math_label, r"a short answer, or a solution with one in \boxed{}"),
+        Scorer("choice", _score_choice, _choice, _choice, "the letter of an option, like B (not its index or text)"),
+        Scorer("exact", _score_exact, _exact, _exact_label, "some text"),
+        Scorer("contains", _score_contains, None, _words, "at least one word or number"),
+        Scorer("f1", _score_f1, None, _bag, "at least one word or number"),
+    ]
+}

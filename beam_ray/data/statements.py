@@ -1,0 +1,120 @@
+"""Where a reply states its answer. Every pattern here runs in time linear in the reply."""
+
+from __future__ import annotations
+
+import re
+from collections import deque
+from collections.abc import Iterator
+from typing import NamedTuple
+
+LONGEST = 1000  # characters of one statement
+_TRIED = 8  # statements of one reply, from its end
+
+_FIELD = re.compile(r"""["'](?:final[_ ]?|correct[_ ]?)?answer\\?["']\s{0,20}:\s{0,20}""", re.IGNORECASE)
+_STRING = re.compile(r""""((?:[^"\\]|\\.)*+)"|'((?:[^'\\]|\\.)*+)'""", re.DOTALL)
+_BARE_VALUE = re.compile(r"""[^\n]*?(?=,\s{0,20}["']|\}[\s`]{0,20}$|\}\s{1,20}[A-Za-z`]|\n|$)""")
+_JSON_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"?|[{}]', re.DOTALL)
+# Models leave LaTeX unescaped in JSON, so \f, \t and \b are kept, and \n unless it starts a command like \neq.
+_ESCAPE = re.compile(r"""\\(?:u([0-9a-fA-F]{4})|(n)(?![a-z])|([\\"'/]))""")
+_BRACE = re.compile(r"\\.|[{}]")
+_MARKER = re.compile(
+    r"""
+    (?=[\\<\#aoc])  # lets the engine skip ahead
+    (?: (?P<box>\\(?:boxed|fbox)\ ?\{)
+      | (?P<tag><answer>)
+      | (?P<hashes>(?<!\#)\#\#\#\#(?!\#))
+      | \b(?:answer|(?<=correct\ )(?:option|choice)|(?<=best\ )(?:option|choice))
+        (?: (?:\ (?:to|for)\ th(?:e|is)\ (?:question|problem)|\ here)? [*_]{0,3}
+            \ (?:is|would\ be|should\ be|must\ be|will\ be|remains)\b [*_]{0,3}\ ?:?
+            (?!\ ?(?:not|n't|(?:in)?correct|wrong|right|consistent|reasonable|valid|based|given|in\ the|un(?:clear|known))\b)
+          | [*_]{0,3}\ ?[:=\N{FULLWIDTH COLON}]
+          | (?:(?<=final\ answer)|(?<=[\#*]\ answer)|(?<=\*answer)) [*_]{0,3}\ {0,3}(?=\n)
+        )
+    )
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+# A full stop after "St" or "U.S" does not end a sentence.
+_SENTENCE_END = re.compile(r"\n|(?:(?<=[a-z]{3}[.!?])|(?<=[\d)\]}*$%\"][.!?])|(?<= [a-z]{2}[.!?])) ")
+_LEAD_IN = re.compile(r"(?:\s|[*_]{2}(?=\s)|\\\[|\$\$)*+")
+
+
+class Statement(NamedTuple):
+    text: str
+    delimited: bool  # a box, tag or field holds the answer and no more; a phrase runs on to the end of its sentence
+
+
+def without_thinking(reply: str) -> str:
+    return reply.rpartition("</think>")[2].partition("<think>")[0].strip()
+
+
+def statements(reply: str) -> Iterator[Statement]:
+    """The places where the reply gives an answer, the last one first."""
+    for field in deque(_FIELD.finditer(reply), maxlen=1):
+        value, end = _field_value(reply, field.end())
+        # What the object's other fields say is working, but a correction after the object counts.
+        yield from _marked(reply[_object_end(reply, end) :])
+        yield from _marked(value)
+        yield Statement(value, delimited=True)
+        return
+    yield from _marked(
+        _unescape(reply).rstrip("`").rstrip().removesuffix("}").rstrip().rstrip('"') if is_json(reply) else reply
+    )
+
+
+def sentences(text: str) -> list[str]:
+    return [sentence for part in _SENTENCE_END.split(text) if (sentence := part.strip())]
+
+
+def is_json(reply: str) -> bool:
+    return re.match(r'(?:```(?:json)?\s{0,20})?\{\s{0,20}"', reply) is not None
+
+
+def _marked(text: str) -> Iterator[Statement]:
+    for marker in reversed(deque(_MARKER.finditer(text), maxlen=_TRIED)):
+        rest = text[marker.end() : marker.end() + LONGEST]
+        if marker["box"]:
+            if (end := _closing_brace(rest)) is not None:
+                yield Statement(rest[:end].strip(), delimited=True)
+        elif marker["tag"]:
+            yield Statement(rest.partition("</")[0].strip(), delimited=True)
+        elif marker["hashes"]:
+            line, _, below = rest.strip().partition("\n")
+            if not below or re.fullmatch(r"[^A-Za-z]*\d\s*", line):  # otherwise a Markdown heading
+                yield Statement(line.strip(), delimited=True)
+        else:
+            parts = sentences(_LEAD_IN.sub("", rest, count=1))
+            if parts:
+                yield Statement(parts[0], delimited=False)
+
+
+def _closing_brace(text: str) -> int | None:
+    depth = 1
+    for brace in _BRACE.finditer(text):
+        depth += {"{": 1, "}": -1}.get(brace[0], 0)
+        if depth == 0:
+            return brace.start()
+    return None
+
+
+def _field_value(reply: str, start: int) -> tuple[str, int]:
+    rest = reply[start : start + LONGEST]
+    if string := _STRING.match(rest):
+        return _unescape(string[0][1:-1]).strip(), start + string.end()
+    bare = _BARE_VALUE.match(rest)
+    value = bare[0] if bare else ""
+    return "" if value.strip() in ("null", "None") else value.strip(' ",'), start + len(value)
+
+
+def _unescape(text: str) -> str:
+    text = _ESCAPE.sub(lambda m: chr(int(m[1], 16)) if m[1] else "\n" if m[2] else m[3], text)
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")  # joins \ud83d\ude00 into one
+
+
+def _object_end(reply: str, start: int) -> int:
+    depth = 1
+    for token in _JSON_TOKEN.finditer(reply, start):
+        depth += {"{": 1, "}": -1}.get(token[0], 0)
+        if depth == 0:
+            return token.end()
+    return len(reply)
