@@ -70,8 +70,9 @@ def _parse(text: str, path: Path, line: int) -> Any:
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
+        near = text[max(0, error.pos - 20) : error.pos + 20]
         raise InputError(
-            f"{path}, line {line + error.lineno - 1}: not valid JSON ({error.msg}: column {error.colno}). "
+            f"{path}, line {line + error.lineno - 1}: not valid JSON near {near!r} ({error.msg}). "
             "Write one whole object a line, or one list of objects."
         ) from None
     except RecursionError:
@@ -125,8 +126,8 @@ def _table(path: Path, columns: Columns, delimiters: str) -> Rows:
             continue
         if len(cells) < width or any(cells[width:]):
             raise InputError(
-                f"{path}, line {number}: {len(cells)} cell(s) under a header of {width}. Give every row a cell for "
-                f"each column, and put text that holds {delimiter!r} or a line break in double quotes."
+                f"{path}, line {number}: {len(cells)} cell(s), from {cells[0][:40]!r}, under a header of {width}. "
+                f"Give each column a cell, and put text that holds {delimiter!r} or a line break in double quotes."
             )
         row = dict(zip(header, cells, strict=False))
         row.pop("", None)  # an index or a margin

@@ -43,7 +43,8 @@ _REWRITES = [
     ]
 ]
 _UNIT = re.compile(
-    r"(?<=[\d})]) (?![mbt]r?illion|thousand)(?:[a-zA-Z]{3,}|[ckm]m|kg|ft|in)(?:[ /][a-zA-Z]+){0,3}(?:\^\d)?$"
+    r"(?<=[\d})]) (?![mbt]r?illion|thousand|sin|cos|tan|log|exp)"
+    r"(?:[a-zA-Z]{3,}|[ckm]m|kg|ft|in)(?:[ /][a-zA-Z]+){0,3}(?:\^\d)?$"
 )
 _NAMED = re.compile(r"^(?:\\?[a-zA-Z]{1,10}(?:_\{?\w{1,5}\}?)?(?:\([\w, ]{1,10}\))?) ?(?:=|\\in\b) ?(?=[^=]+$)")
 _TOKEN = re.compile(r"\d+\.?\d*|\.\d+|\\[a-zA-Z]+|[a-zA-Z]{3,}|\S")
@@ -70,12 +71,14 @@ def _structure(text: str) -> str:
         return " U ".join(sorted(map(_structure, parts)))
     if len(parts := _split(text, "=")) > 1:
         sides = [_structure(part) for part in parts]
-        # "2 + 3 = 5" and "a + b = 5" report a value; "x + y = 5" looks the same, so only the first is shortened.
+        # "2 + 3 = 5" reports a value, while "x + y = 5" may be the answer itself.
         return sides[-1] if sides[-2] == sides[-1] else " = ".join(sides)
     if text.startswith(r"\{") and text.endswith(r"\}"):
         return _structure(text[2:-2]) or "{}"
     if text[:1] in ("(", "[") and text[-1] in ")]" and len(parts := _split(text[1:-1], ",")) > 1:
         return text[0] + ", ".join(map(_structure, parts)) + text[-1]
+    if text.casefold() == "no":  # not n times o
+        return "no"
     try:
         return algebra.show(_Parser(text).whole())
     except (ArithmeticError, ValueError, RecursionError):

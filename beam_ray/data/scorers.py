@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,6 +18,9 @@ from beam_ray.errors import BeamRayError, InputError
 from beam_ray.references import resolve
 
 T = TypeVar("T")
+
+_UNSPACED = r"\u3040-\u30ff\u4e00-\u9fff"  # in Chinese and Japanese, each character counts as a word
+_WORD = re.compile(rf"[{_UNSPACED}]|(?<![\w)])-?\d++(?:[.,]\d++){{0,30}}+(?![a-z])|[^\W_{_UNSPACED}]+[+#]*")
 
 
 @dataclass(frozen=True)
@@ -148,15 +150,9 @@ def _exact_label(label: str) -> str | None:
 
 @_remembered
 def _words(text: str) -> tuple[str, ...]:
-    """Lower-case words and canonical numbers. Chinese and Japanese have no spaces, so each character is a word."""
-    text = unicodedata.normalize("NFKC", tidy(without_thinking(text))).casefold()
-    pattern = (
-        r"[\u3040-\u30ff\u4e00-\u9fff]|(?<![\w)])-?\d++(?:[.,]\d++)*+(?![a-z])|[^\W_\u3040-\u30ff\u4e00-\u9fff]+[+#]*"
-    )
-    return tuple(
-        plain_number(word) or word if word[-1].isdigit() and not re.match(r"0\d", word) else word
-        for word in re.findall(pattern, text)
-    )
+    """Lower-case words and canonical numbers."""
+    words = _WORD.findall(answers.folded(without_thinking(text)))
+    return tuple(plain_number(word) or word if "," in word or "." in word else word for word in words)
 
 
 @lru_cache(maxsize=16_384)
@@ -176,7 +172,10 @@ def _score_number(reply: str, label: str) -> float:
 
 
 def _score_math(reply: str, label: str) -> float:
-    return _same_value(_math(reply), _math_label(label))
+    answer, wanted = _math(reply), _math_label(label)
+    if answer and wanted and "=" not in wanted:  # "a + b = 5" answers a question that asks for 5
+        answer = answer.rpartition(" = ")[2]
+    return _same_value(answer, wanted)
 
 
 def _score_choice(reply: str, label: str) -> float:

@@ -26,7 +26,7 @@ _MARKER = re.compile(
       | \b(?:answer|(?<=correct\ )(?:option|choice)|(?<=best\ )(?:option|choice))
         (?: (?:\ (?:to|for)\ th(?:e|is)\ (?:question|problem)|\ here)? [*_]{0,3}
             \ (?:is|would\ be|should\ be|must\ be|will\ be|remains)\b [*_]{0,3}\ ?:?
-            (?!\ ?(?:not|n't|(?:in)?correct|wrong|right|consistent|reasonable|valid|based|given|in\ the|un(?:clear|known))\b)
+            (?!\ ?(?:not|(?:in)?correct|wrong|consistent|reasonable|valid|based|given|in\ the|unclear|unknown)\b)
           | [*_]{0,3}\ ?[:=\N{FULLWIDTH COLON}]
           | (?:(?<=final\ answer)|(?<=[\#*]\ answer)|(?<=\*answer)) [*_]{0,3}\ {0,3}(?=\n)
         )
@@ -36,6 +36,11 @@ _MARKER = re.compile(
 )
 # A full stop after "St" or "U.S" does not end a sentence.
 _SENTENCE_END = re.compile(r"\n|(?:(?<=[a-z]{3}[.!?])|(?<=[\d)\]}*$%\"][.!?])|(?<= [a-z]{2}[.!?])) ")
+_OPTION_LIST = re.compile(r"\s*+\(?[A-Z][.)] [^\n]*+\n\(?[A-Z][.)] ")
+_SIGN_OFF = re.compile(r"\W*(?:i hope|hope th|let me know|feel free)", re.I)
+_AT_WORK = re.compile(r"^\W*(?:first|next)\b|\b(?:step \d|let's|let (?:us|me)|not sure|is not \d)|[?:,=+-]$", re.I)
+_PLANS = re.compile(r"^\W*(?:now|then|if)\b|\b(?:(?:we|i) need to|to find|cannot|can't)\b", re.I)
+_FINISHED = re.compile(r"(?:[.!]|\*\*|[\d%$)\]}])\W{0,3}$|\d [\w']+$")
 _LEAD_IN = re.compile(r"(?:\s|[*_]{2}(?=\s)|\\\[|\$\$)*+")
 
 
@@ -57,9 +62,17 @@ def statements(reply: str) -> Iterator[Statement]:
         yield from _marked(value)
         yield Statement(value, delimited=True)
         return
-    yield from _marked(
-        _unescape(reply).rstrip("`").rstrip().removesuffix("}").rstrip().rstrip('"') if is_json(reply) else reply
-    )
+    if is_json(reply):  # with no answer field, it may still say one in its last string
+        reply = _unescape(reply).rstrip("`").rstrip().removesuffix("}").rstrip().rstrip('"')
+    yield from _marked(reply)
+
+
+def conclusion(reply: str) -> str | None:
+    """The closing sentence of a reply, unless it is still at work or was cut off."""
+    closing = [s for s in sentences(reply[-LONGEST:]) if re.search(r"\w", s) and not _SIGN_OFF.match(s)]
+    if not closing or _AT_WORK.search(last := closing[-1]) or ("=" not in last and _PLANS.search(last)):
+        return None
+    return last if _FINISHED.search(last) or (len(closing) == 1 and len(last.split()) <= 4) else None
 
 
 def sentences(text: str) -> list[str]:
@@ -82,10 +95,8 @@ def _marked(text: str) -> Iterator[Statement]:
             line, _, below = rest.strip().partition("\n")
             if not below or re.fullmatch(r"[^A-Za-z]*\d\s*", line):  # otherwise a Markdown heading
                 yield Statement(line.strip(), delimited=True)
-        else:
-            parts = sentences(_LEAD_IN.sub("", rest, count=1))
-            if parts:
-                yield Statement(parts[0], delimited=False)
+        elif not _OPTION_LIST.match(rest) and (parts := sentences(_LEAD_IN.sub("", rest, count=1))):
+            yield Statement(parts[0], delimited=False)
 
 
 def _closing_brace(text: str) -> int | None:

@@ -1,0 +1,285 @@
+import math
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from fractions import Fraction
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from beam_ray.data.scorers import default_scorer, get_scorer
+from beam_ray.errors import BeamRayError, InputError
+
+NAMES = ["number", "math", "choice", "exact", "contains", "f1"]
+quick = settings(derandomize=True, max_examples=100, deadline=None, database=None)
+
+NUMBERS = [
+    ("1000", "1000"),
+    ("The answer is 1,000.", "1000"),
+    ("**Answer:** $1000.00", "1000"),
+    ("Final answer: 1\N{NARROW NO-BREAK SPACE}000 km", "1000"),
+    (r"so $\boxed{\$1{,}000}$", "1000"),
+    (r"\boxed{1,\!000 \text{ cm}^2}", "1000"),
+    ("The answer is ₹1,00,000", "100000"),
+    ("Answer: 1.5 million", "1500000"),
+    ("Answer: 1e3", "1000"),
+    (r"\boxed{2 \times 10^{3}}", "2000"),
+    ("4 + 14 = 18\n#### 18", "18"),
+    ("The answer is 18.\n\n#### 2. Checking\nAll good.", "18"),
+    ("The answer is \N{MINUS SIGN}7", "-7"),
+    ("The answer is -$7.50.", "-7.5"),
+    ("The answer is 25%", "25"),
+    (r"\boxed{\dfrac{1}{2}}", "0.5"),
+    (r"\boxed{-\frac{2}{6}}", "-1/3"),
+    ("Answer: 2 1/2 cups", "2.5"),
+    ("Answer: 2½", "2.5"),
+    ("Answer: .5", "0.5"),
+    ("The answer is twelve.", "12"),
+    ("The answer is 18 eggs (3 boxes of 6).", "18"),
+    ("The answer is 18 (3 * 6 = 18).", "18"),
+    ("The answer is 3 * (2 + 4) = 18", "18"),
+    ("The answer is that she earns $18 in 2 days.", "18"),
+    ("The answer is 5. Wait, I slipped. The answer is 6.", "6"),
+    (r"\boxed{5}. This answer is consistent with all 3 checks.", "5"),
+    ("### Final Answer\n\n**42**", "42"),
+    ("<answer>42</answer> found in 3 steps", "42"),
+    ("<think>The answer is 1</think>2", "2"),
+    ("She sells 9 eggs. So for 9 eggs she gets $18. I hope this helps!", "18"),
+    ("42\n\nI added the two ages.", "42"),
+    ('```json\n{"reasoning": "2 + 2", "answer": "4"}\n```', "4"),
+    ('{"answer": 4, "reasoning": "One might think the answer is 5."}', "4"),
+    ('{"reasoning": "a "quoted"\nword \\( x \\)", "answer": "$1,200",}', "1200"),
+    ("{'answer': 4.0}", "4"),
+    ('{"answer": 4}\nSorry, the answer is 5.', "5"),
+    ('{"reasoning": "So the answer is 4."}', "4"),
+    ("", None),
+    ("First we add 3 and 4, and then we", None),
+    ("Step 1: count the 3 apples.", None),
+    ("There are 12 boxes. That leaves the rest to count.", None),
+    ('{"reasoning": "3 + 4 = 7', None),
+    ('{"reasoning": "It has 3 parts.", "answer": null}', None),
+    ("<think>The answer is 1", None),
+    ("The answer is not 5.", None),
+    ("The answer is 5 or 6.", None),
+    ("Answer: 3,5", None),
+    (r"\boxed{3\sqrt{2}}", None),
+]
+CHOICES = [
+    ("B", "B"),
+    ("(b)", "B"),
+    ("B) Paris", "B"),
+    ("The answer is (B).", "B"),
+    ("The answer is (B", "B"),
+    ("The correct option is **C**.", "C"),
+    ("Answer: A", "A"),
+    ("The answer is I.", "I"),
+    ("The answer is A because it is largest.", "A"),
+    (r"$\boxed{\text{D}}$", "D"),
+    ('{"answer": "C. Rome"}', "C"),
+    ("The answer is Paris (B).", "B"),
+    ("The answer is (A). No: the answer is (C).", "C"),
+    ("(A) is too small.\n(B) fits.\nSo option B is correct.", "B"),
+    ("A good question. I need more time.", None),
+    ("The answer is a matter of taste.", None),
+    ("Answer: I do not know.", None),
+    ("Answer: A triangle has three sides", None),
+    ("A: We start from the mass and", None),
+    ("The answer is (A) or (B).", None),
+    ("Answer: M_w is the mean", None),
+    ("Pick an answer:\nA. one\nB. two", None),
+    ("Option (A) is not correct.", None),
+]
+TEXTS = [
+    ("Paris", "paris"),
+    ("It is on the Seine. The answer is **Paris**. It is large.", "paris"),
+    ("Answer: St. Louis.", "st. louis"),
+    ("The answer is right.", "right"),
+    ('{"answer": "Caf\\u00e9"}', "café"),
+    ("1,000.0", "1000"),
+    ("007", "007"),
+    ("I don't know.", None),
+    ("Some working. " * 30, None),
+]
+EQUAL = [
+    ["0.5", r"\frac{1}{2}", r"\dfrac12", "1/2", "x = 1/2", "2^{-1}", "50/100"],
+    [r"\frac{\sqrt{2}}{2}", r"\frac{1}{\sqrt2}", "sqrt(2)/2", "√2/2", r"\sqrt{0.5}"],
+    [r"2\sqrt{3}", r"\sqrt{12}", r"2 \cdot \sqrt{3} \text{ cm}"],
+    [r"\frac{1}{\sqrt{2} - 1}", r"1 + \sqrt{2}"],
+    ["(x+1)^2", "1 + 2x + x^{2}", "x**2 + 2*x + 1"],
+    [r"\frac{\pi}{2}", "π/2", r"0.5\pi", "pi/2"],
+    ["(1+i)^2", "2i", r"\sqrt{-4}"],
+    ["90", r"90^\circ", "90°", "90 degrees"],
+    ["120", "5!", r"\binom{10}{3}", "100 + 20 = 120"],
+    [r"\left( 1, \frac{1}{2} \right)", "(1,0.5)"],
+    ["(0.5, 1)"],
+    ["[0.5, 1)"],
+    ["-1, 2", "2 and -1", r"\{2, -1\}", r"x = 2 \text{ or } x = -1"],
+    [r"(-\infty, 0) \cup (1, \infty)", r"(1,∞)\cup(-∞,0)"],
+    [r"\infty", "∞", "infinity"],
+    [r"\text{Even}", "even"],
+    [r"\sqrt[3]{5}", r"\sqrt[3] {5}"],
+    ["2 sin x"],
+    ["2"],
+]
+
+
+@pytest.mark.parametrize(
+    ("name", "reply", "answer"),
+    [(name, *pair) for name, pairs in [("number", NUMBERS), ("choice", CHOICES), ("exact", TEXTS)] for pair in pairs],
+)
+def test_extracts_the_stated_answer(name, reply, answer):
+    assert get_scorer(name).extract(reply) == answer
+
+
+def test_equal_maths_votes_together_and_unequal_maths_apart():
+    extract = get_scorer("math").extract
+    ways = [r"So $\boxed{%s}$.", "The answer is $%s$.", '{"answer": "%s"}', "%s"]
+    votes = [{extract(way % form) for form in forms for way in ways} for forms in EQUAL]
+    assert [vote for vote in votes if len(vote) != 1 or None in vote] == []
+    assert len(set.union(*votes)) == len(EQUAL)
+
+
+@pytest.mark.parametrize(
+    "reply", ["We expand $x^2 + 1$ and then we get", '{"answer": "Cannot be determined"}', r"So it is \boxed{1 +"]
+)
+def test_unfinished_maths_does_not_vote(reply):
+    assert get_scorer("math").extract(reply) is None
+
+
+@pytest.mark.parametrize(
+    ("name", "reply", "label", "score"),
+    [
+        ("number", "The answer is $18.", "She sells 9 eggs at $2.\n#### 18", 1),
+        ("number", "The answer is 18", "18.0", 1),
+        ("number", "The answer is 180", "18", 0),
+        ("number", "0", "0", 1),
+        ("number", "0.333333", "1/3", 1),
+        ("number", "0.33", "1/3", 0),
+        ("number", "1000000001", "1000000000", 0),
+        ("number", "No idea", "Paris", 0),
+        ("math", "Answer: 0.75", r"Adding gives $\boxed{\frac34}$.", 1),
+        ("math", r"\boxed{a + b = 5}", "5", 1),
+        ("math", r"\boxed{a + b = 5}", "a - b = 5", 0),
+        ("choice", "The answer is (B)", "b", 1),
+        ("choice", "The answer is (B)", "C", 0),
+        ("exact", "PARIS.", "Paris", 1),
+        ("exact", "Paris, Texas", "Paris", 0),
+        ("exact", "7", "007", 0),
+        ("exact", "long " * 100, "Long " * 100, 1),
+        ("contains", "It is in New  York, I think.", "new york", 1),
+        ("contains", "It costs 1,000 euros", "1000", 1),
+        ("contains", "It is 180 or -18 or 18.5", "18", 0),
+        ("contains", "Nothing", "no", 0),
+        ("contains", "首都是北京市", "北京", 1),
+        ("f1", "the red fox", "a red dog", 0.5),
+        ("f1", "Much working. Answer: red fox", "Red fox", 1),
+        ("f1", "", "fox", 0),
+    ],
+)
+def test_scores(name, reply, label, score):
+    assert get_scorer(name).score(reply, label) == score
+
+
+@pytest.mark.parametrize(
+    ("name", "good", "bad"),
+    [
+        ("number", "0", "Paris"),
+        ("number", "$1,250.50", "1.250,5"),
+        ("number", "18 eggs", "3,5"),
+        ("math", r"\frac{1}{2}", "..."),
+        ("choice", "(C)", "2"),
+        ("contains", "C", "?!"),
+    ],
+)
+def test_a_label_that_cannot_match_is_refused(name, good, bad):
+    get_scorer(name).check_label(good)
+    with pytest.raises(InputError, match=f"{name}.*choose another scorer"):
+        get_scorer(name).check_label(bad)
+
+
+def test_defaults_and_unknown_names():
+    assert list(map(default_scorer, ["math", "GSM8K", "mmlu_pro", "law"])) == ["math", "number", "choice", "exact"]
+    assert [name for name in NAMES if get_scorer(name).extract is None] == ["contains", "f1"]
+    with pytest.raises(InputError, match=r"'numbr'.*number.*judge"):
+        get_scorer("numbr")
+
+
+def test_own_scorer_by_reference(tmp_path, monkeypatch):
+    (tmp_path / "own_scorer.py").write_text("def same(a, b):\n    return a.upper() == b\nsame.extract = str.upper\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    scorer = get_scorer("own_scorer:same")
+    assert (scorer.name, scorer.score("a", "A"), scorer.extract("a")) == ("own_scorer:same", 1.0, "A")
+    assert get_scorer(scorer) is scorer
+
+
+@pytest.mark.parametrize(
+    "outcome", [lambda: 2, lambda: -0.1, lambda: math.nan, lambda: None, lambda: "1", lambda: 1 / 0]
+)
+def test_a_broken_scorer_is_named(outcome):
+    def mine(prediction, answer):
+        return outcome()
+
+    with pytest.raises(BeamRayError, match="scorer 'mine'"):
+        get_scorer(mine).score("a", "b")
+
+
+def test_scorers_work_in_another_process_without_heavy_imports():
+    from ray import cloudpickle
+
+    scorers = [*map(get_scorer, NAMES), get_scorer(lambda reply, label: reply == label)]
+    script = (
+        "import pickle, sys; print([s.score('1', '1') for s in pickle.load(sys.stdin.buffer)],"
+        "{'sympy', 'pyarrow', 'torch'} & set(sys.modules))"
+    )
+    done = subprocess.run([sys.executable, "-c", script], input=cloudpickle.dumps(scorers), capture_output=True)
+    assert done.stdout.decode().strip() == "[1.0, 1.0, 0.0, 1.0, 1.0, 1.0, 1.0] set()", done.stderr
+
+
+FLOODS = ["{", "9", "9^", " ", "1,", "1.", "\\boxed{", '"answer":', "answer is ", "*", "$", "\\", "(", "\u0301\u0316"]
+BOMBS = ["9^9^9^9", "1e999999999", "999999999!", "(a+b+c+d)^{4000}", "1/0", "(" * 99 + "1" + ")" * 99, "-" * 199]
+
+
+@pytest.mark.parametrize(
+    "text", [*BOMBS, *(unit * (100_000 // len(unit)) + "x" for unit in FLOODS)], ids=lambda t: t[:12]
+)
+def test_hostile_replies_are_quick_off_the_main_thread(text):
+    def score_all():
+        start = time.thread_time()
+        scores = {get_scorer(name).score(reply, "77") for name in NAMES for reply in (text, rf"\boxed{{{text}}}")}
+        return scores, time.thread_time() - start
+
+    with ThreadPoolExecutor(1) as pool:
+        scores, seconds = pool.submit(score_all).result()
+    assert scores == {0}
+    assert seconds < 2
+
+
+@quick
+@given(st.integers(-(10**12), 10**12), st.integers(0, 99), st.sampled_from(["number", "math"]))
+def test_every_spelling_of_an_amount_is_one_answer(whole, cents, name):
+    forms = [f"{whole}.{cents:02}", f"{whole:,}.{cents:02}00", f"${whole:,}.{cents:02}"]
+    ways = ["%s", "The answer is **%s** dollars.", r"\boxed{%s}", "1 + 1 = 2\n#### %s", '{"answer": "%s"}']
+    (answer,) = {get_scorer(name).extract(way % form) for form in forms for way in ways}
+    assert Fraction(answer) == Fraction(forms[0])
+
+
+@quick
+@given(st.integers(-50, 50), st.integers(1, 50), st.integers(1, 50), st.integers(1, 9))
+def test_roots_and_fractions_reduce(a, b, radicand, k):
+    scorer = get_scorer("math")
+    label = rf"\frac{{{a}\sqrt{{{radicand}}}}}{{{b}}}"
+    reply = rf"\boxed{{\frac{{{a}\sqrt{{{radicand * k * k}}}}}{{{b * k}}}}}"
+    assert scorer.score(reply, label) == scorer.score(scorer.extract(reply), label) == 1
+    assert scorer.score(reply, label + " + 1") == 0
+
+
+PIECES = [*'0123456789{}()[]^/-+=,.$!xi A\n"\\', r"\frac", r"\sqrt", r"\boxed{", "answer is ", '"answer":', "####", "٣"]
+noise = st.lists(st.sampled_from(PIECES), max_size=25).map("".join) | st.text()
+
+
+@quick
+@given(noise, noise)
+def test_any_text_gets_a_score(reply, label):
+    assert all(0 <= get_scorer(name).score(reply, label) <= 1 for name in NAMES)
