@@ -31,7 +31,11 @@ class CallFailed(BeamRayError):
 
 
 class TryAgain(CallFailed):
-    """A failure that another attempt may not meet."""
+    """A failure that another attempt may not meet, after `retry_after` seconds if the endpoint says so."""
+
+    def __init__(self, message: str, billed: tuple[int, int] | None = (0, 0), retry_after: float | None = None) -> None:
+        super().__init__(message, billed)
+        self.retry_after = retry_after
 
 
 class Unreachable(TryAgain):
@@ -42,5 +46,4 @@ class RateLimited(TryAgain):
     """The endpoint asks for fewer requests."""
 
     def __init__(self, message: str, retry_after: float | None = None) -> None:
-        super().__init__(message)
-        self.retry_after = retry_after
+        super().__init__(message, retry_after=retry_after)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import inspect
 import pkgutil
 import sys
 from pathlib import Path
@@ -32,3 +34,14 @@ def name_of(thing: Any) -> str:
             "code as module:name. Define it at the top level of a module that can be imported (not the main script)."
         )
     return f"{module}:{name}"
+
+
+def fingerprint(thing: Any) -> str:
+    """Changes when the module that defines `thing` is edited, so that stored replies do not outlive the code."""
+    thing = inspect.unwrap(getattr(thing, "func", thing))
+    named = thing if hasattr(thing, "__qualname__") else type(thing)
+    try:
+        source = inspect.getsource(sys.modules[named.__module__])
+    except (KeyError, OSError, TypeError):  # a notebook or a built-in has no file
+        source = ""
+    return f"{named.__module__}:{named.__qualname__}:{hashlib.sha256(source.encode()).hexdigest()}"

@@ -1,0 +1,89 @@
+"""What every model offers."""
+
+from __future__ import annotations
+
+import json
+import re
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple, Self
+
+from beam_ray.errors import InputError
+from beam_ray.llm.config import LLMConfig
+from beam_ray.references import fingerprint, name_of
+
+Messages = list[dict[str, Any]]
+
+_THINKING = re.compile(r"\A(?:.*?</think(?:ing)?>|\s*<think(?:ing)?>.*)\s*", re.DOTALL)
+
+
+class Reply(NamedTuple):
+    """One reply, and the tokens that it took."""
+
+    text: str
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    estimated: bool = False  # nobody reported the usage, so the counts are guessed from the length
+    cut: bool = False  # it ran into max_tokens
+
+    @property
+    def tokens(self) -> int:
+        return self.prompt_tokens + self.completion_tokens
+
+    @classmethod
+    def unmetered(cls, messages: Messages, text: str) -> Reply:
+        read = sum(len(str(message["content"])) for message in messages)
+        return cls(text, read // 4 + 1, len(text) // 4 + 1, estimated=True)
+
+
+def without_thinking(text: str) -> str:
+    """Drop a reasoning model's thinking. Some chat templates open the tag themselves, and a cut reply never ends it."""
+    return _THINKING.sub("", text) if "think" in text else text
+
+
+class BaseLLM(ABC):
+    """Implement `gen` and `agen`. Override `complete` as well to report real token counts."""
+
+    config: LLMConfig = LLMConfig.model_construct()
+    obeys_max_tokens = False  # whether a reply is known never to pass config.max_tokens
+    _made_with_arguments = False
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        llm = super().__new__(cls)
+        llm._made_with_arguments = bool(args or kwargs)
+        return llm
+
+    @abstractmethod
+    def gen(self, messages: Messages) -> str: ...
+
+    @abstractmethod
+    async def agen(self, messages: Messages) -> str: ...
+
+    async def complete(self, messages: Messages) -> Reply:
+        """One attempt. Raise `TryAgain`, `CallFailed` or `EndpointError` to tell the gate what to do next."""
+        return Reply.unmetered(messages, await self.agen(messages))
+
+    def prepare(self) -> None:  # noqa: B027
+        """Find what the model needs from this process, such as its key, before any call and before it is sent away."""
+
+    @property
+    def endpoint(self) -> str:
+        """Models with one endpoint share its limit on concurrency."""
+        return self.config.base_url or type(self).__qualname__
+
+    @property
+    def identity(self) -> str:
+        """All that decides a reply, apart from the messages. Stored replies are filed under it."""
+        return self._identity(fingerprint(type(self)))
+
+    def _identity(self, code: str) -> str:
+        settings = self.config.model_dump(include={"model_name", "temperature", "max_tokens", "options"})
+        return json.dumps([code, self.endpoint, settings], sort_keys=True, default=str)
+
+    def saved(self) -> LLMConfig:
+        """The settings from which another process builds this model again."""
+        if self._made_with_arguments:
+            raise InputError(
+                f"this {type(self).__name__} was made with arguments, which team.json cannot hold. Pass a function "
+                "that makes it, defined at the top level of a module, in place of the object."
+            )
+        return self.config.model_copy(update={"factory": name_of(type(self))})

@@ -1,0 +1,159 @@
+"""A client for any OpenAI-compatible endpoint."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import parse_qsl, urlsplit
+
+from pydantic import SecretStr
+
+from beam_ray.errors import CallFailed, InputError, TryAgain, Unreachable
+from beam_ray.llm.base import BaseLLM, Messages, Reply
+from beam_ray.llm.config import LLMConfig
+from beam_ray.llm.responses import Refusal, read_completion
+from beam_ray.loops import PerLoop, run_sync
+
+if TYPE_CHECKING:
+    from openai import AsyncOpenAI
+
+
+class _Provider(NamedTuple):
+    base_url: str
+    key_variable: str
+
+
+OPENAI = _Provider("https://api.openai.com/v1", "OPENAI_API_KEY")
+DEEPSEEK = _Provider("https://api.deepseek.com/v1", "DEEPSEEK_API_KEY")
+
+
+class OpenAILLM(BaseLLM):
+    obeys_max_tokens = True
+
+    def __init__(self, config: LLMConfig) -> None:
+        if not config.model_name:
+            raise InputError("no model is named. Set llm.model_name, for the whole team or for the agent.")
+        self.config = config
+        # A provider's usual key goes to that provider alone. OPENAI_BASE_URL is the SDK's own way to say where it is.
+        openai = OPENAI._replace(base_url=os.environ.get("OPENAI_BASE_URL", "").rstrip("/") or OPENAI.base_url)
+        self._base_url = config.base_url or (DEEPSEEK if config.model_name.startswith("deepseek") else openai).base_url
+        usual = [OPENAI, DEEPSEEK] if config.base_url else [openai, DEEPSEEK]
+        self._key_variable = config.api_key_env or next(
+            (provider.key_variable for provider in usual if _origin(provider.base_url) == _origin(self._base_url)), None
+        )
+        options = dict(config.options)
+        self._body = {"model": config.model_name, "max_tokens": config.max_tokens} | options.pop("extra_body", {})
+        self._body |= options | ({} if config.temperature is None else {"temperature": config.temperature})
+        self._headers: dict[str, SecretStr] = {}
+        self._clients: PerLoop[AsyncOpenAI] | None = None
+
+    def __repr__(self) -> str:
+        return f"OpenAILLM({self.config.model_name!r} at {self._base_url})"
+
+    @property
+    def endpoint(self) -> str:
+        return self._base_url
+
+    @property
+    def identity(self) -> str:
+        return self._identity("openai")
+
+    def saved(self) -> LLMConfig:
+        return self.config
+
+    def prepare(self) -> None:
+        if self._clients:
+            return
+        self._headers = {header: _secret(variable) for header, variable in self.config.headers_env.items()}
+        if key := self.config.api_key or (self._key_variable and _secret(self._key_variable)):
+            self._headers.setdefault("Authorization", SecretStr(f"Bearer {key.get_secret_value().strip()}"))
+        self._clients = PerLoop(partial(_connect, self._base_url, self._headers), _disconnect)
+
+    def gen(self, messages: Messages) -> str:
+        return run_sync(self.agen(messages))
+
+    async def agen(self, messages: Messages) -> str:
+        return (await self.complete(messages)).text
+
+    async def complete(self, messages: Messages) -> Reply:
+        while True:
+            body = self._body
+            answer = await self._post(body | {"messages": messages})
+            if not isinstance(answer, Refusal):
+                return read_completion(answer, messages, self._hide)
+            if (adapted := answer.adapt(body)) is None:
+                raise answer.as_error(f"{self.config.model_name} at {self._base_url}", self._key_variable)
+            self._body = adapted  # a refused request is not billed, so this is still the same attempt
+
+    async def _post(self, body: dict[str, Any]) -> Any:
+        """The response's JSON, or a Refusal. The SDK's exceptions end here: they hold the key and do not pickle."""
+        import aiohttp
+        import openai
+
+        self.prepare()
+        assert self._clients
+        client = self._clients.get()
+        try:
+            async with asyncio.timeout(self.config.timeout):
+                return await client.post("/chat/completions", body=body, cast_to=object)
+        except openai.APIStatusError as error:
+            return Refusal.of(error.status_code, error.body, error.response.headers, self._hide)
+        except TimeoutError:
+            failure: CallFailed = TryAgain(f"no reply within {self.config.timeout:g} s", billed=None)
+        except (openai.APIConnectionError, aiohttp.ClientError, ValueError) as error:
+            cause: BaseException | None = error
+            while cause and not isinstance(cause, aiohttp.ClientConnectorError):
+                cause = cause.__cause__
+            if cause:
+                failure = Unreachable(f"cannot connect to {self._base_url}: {self._hide(str(cause))}")
+            else:
+                failure = TryAgain("the connection broke, or the reply was not valid JSON", billed=None)
+        raise failure
+
+    def _hide(self, text: str) -> str:
+        """Some servers quote the key in their errors."""
+        for secret in self._headers.values():
+            text = text.replace(secret.get_secret_value().removeprefix("Bearer "), "***")
+        return text
+
+
+def _origin(url: str) -> tuple[str, str]:
+    return urlsplit(url)[:2]
+
+
+def _secret(variable: str) -> SecretStr:
+    value = os.environ.get(variable, "").strip()
+    if not value:
+        raise InputError(f"the environment variable {variable} is not set. Set it: export {variable}=...")
+    if not (value.isascii() and value.isprintable()):
+        raise InputError(f"the environment variable {variable} holds characters that cannot go into an HTTP header.")
+    return SecretStr(value)
+
+
+def _connect(base_url: str, secrets: dict[str, SecretStr]) -> AsyncOpenAI:
+    import httpx2
+    import openai
+
+    address = urlsplit(base_url)
+    headers: dict[str, Any] = {"Authorization": openai.omit}
+    if _origin(base_url) != _origin(OPENAI.base_url):  # the SDK would fill these from the environment
+        headers |= {"OpenAI-Organization": openai.omit, "OpenAI-Project": openai.omit}
+    return openai.AsyncOpenAI(
+        base_url=address._replace(query="").geturl(),
+        default_query=dict(parse_qsl(address.query)),
+        api_key="unused",  # keeps the SDK from reading OPENAI_API_KEY
+        default_headers=headers | {header: secret.get_secret_value() for header, secret in secrets.items()},
+        max_retries=0,  # the gate retries, where the budget sees it
+        timeout=None,
+        http_client=openai.DefaultAioHttpClient(
+            # The gate limits concurrency. Idle connections are let go before uvicorn's and llama.cpp's 5 s are up.
+            limits=httpx2.Limits(max_connections=0, keepalive_expiry=4),
+            follow_redirects=False,  # a redirect would carry custom secret headers to another host
+        ),
+    )
+
+
+async def _disconnect(client: AsyncOpenAI) -> None:
+    await client.close()

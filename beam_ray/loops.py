@@ -1,0 +1,99 @@
+"""Bridges between synchronous callers and asyncio."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import functools
+import os
+import threading
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+
+@functools.cache
+def _background_loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="beam-ray", daemon=True).start()
+    return loop
+
+
+@functools.cache
+def _threads() -> ThreadPoolExecutor:
+    # asyncio's own pool is sized for CPU work. Users' blocking code mostly waits on a network.
+    return ThreadPoolExecutor(max_workers=256, thread_name_prefix="beam-ray")
+
+
+if hasattr(os, "register_at_fork"):  # threads do not survive a fork
+    os.register_at_fork(after_in_child=_background_loop.cache_clear)
+    os.register_at_fork(after_in_child=_threads.cache_clear)
+
+
+def run_sync(work: Coroutine[Any, Any, T]) -> T:
+    """Wait for a coroutine, also from inside a running loop. All callers share one loop, and so its connections."""
+    loop = _background_loop()
+    if asyncio._get_running_loop() is loop:
+        return _threads().submit(asyncio.run, work).result()
+    ended = threading.Event()
+
+    async def watched() -> T:
+        try:
+            return await work
+        finally:
+            ended.set()
+
+    future = asyncio.run_coroutine_threadsafe(watched(), loop)
+    try:
+        return future.result()
+    finally:
+        if future.cancel():  # Ctrl-C: let the work unwind before the caller closes what it uses
+            ended.wait(10)
+
+
+async def in_thread(function: Callable[..., T], *args: Any) -> T:
+    return await asyncio.get_running_loop().run_in_executor(_threads(), contextvars.copy_context().run, function, *args)
+
+
+async def gather(*works: Awaitable[T]) -> list[T]:
+    """Like `asyncio.gather`, but the first failure stops the others."""
+    tasks = [asyncio.ensure_future(work) for work in works]
+    try:
+        return await asyncio.gather(*tasks)
+    except BaseException:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        raise
+
+
+class PerLoop(Generic[T]):
+    """One value for each event loop that asks: sessions and futures belong to the loop that made them."""
+
+    def __init__(self, make: Callable[[], T], close: Callable[[T], Awaitable[None]] | None = None) -> None:
+        self._make, self._close = make, close
+        self._held: dict[asyncio.AbstractEventLoop, tuple[T, AsyncGenerator[None, None]]] = {}
+
+    def get(self) -> T:
+        loop = asyncio.get_running_loop()
+        if loop not in self._held:
+            self._held = {other: held for other, held in self._held.items() if not other.is_closed()}
+            value = self._make()
+            keeper = _close_at_the_end(value, self._close)
+            next(keeper.asend(None).__await__(), None)  # run it to its yield, which registers it with the loop
+            self._held[loop] = value, keeper
+        return self._held[loop][0]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PerLoop, (self._make, self._close)
+
+
+async def _close_at_the_end(value: T, close: Callable[[T], Awaitable[None]] | None) -> AsyncGenerator[None, None]:
+    """A loop finalises its async generators when it shuts down or they are dropped: its only hook for clean-up."""
+    try:
+        yield
+    finally:
+        if close:
+            await close(value)
