@@ -22,6 +22,7 @@ class Case:
 
     inputs: dict[str, str]
     answer: str | None = None
+    typed: dict[str, Any] | None = field(default=None, repr=False, compare=False)  # the inputs, where not all are text
     key: str = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -32,6 +33,11 @@ class Case:
 
     def __hash__(self) -> int:
         return hash(self.key)
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """The inputs as a Python function expects them: a number in the row is still a number."""
+        return self.typed or self.inputs
 
 
 def read_cases(
@@ -93,17 +99,19 @@ def _label_key(label: str) -> str:
 
 
 def _filled(value: Any) -> bool:
-    return bool(_text(value).strip())
+    return bool(as_text(value).strip())
 
 
 def _case(row: Mapping[Any, Any], layout: Layout, need_task: bool) -> Case:
-    inputs = {name: _text(row[column]) for name, column in layout.inputs}
+    inputs = {name: as_text(row[column]) for name, column in layout.inputs}
     if need_task and not inputs["task"].strip():
         raise InputError(f"the task ({dict(layout.inputs)['task']!r}) is empty. Fill it in or remove the row.")
-    return Case(inputs, None if layout.answer is None else _text(row[layout.answer]).strip() or None)
+    typed = {name: row[column] for name, column in layout.inputs if type(row[column]) is not str}
+    label = None if layout.answer is None else as_text(row[layout.answer]).strip() or None
+    return Case(inputs, label, inputs | typed if typed else None)
 
 
-def _text(value: Any) -> str:
+def as_text(value: Any) -> str:
     """A cell as a prompt shows it, the same from every file format."""
     if isinstance(value, str):
         if not value.isascii():
@@ -124,7 +132,7 @@ def _text(value: Any) -> str:
         return str(int(value))
     if isinstance(value, bool | list | tuple | dict):
         _check_nesting(value)
-        return _text(json.dumps(value, ensure_ascii=False, default=_text))
+        return as_text(json.dumps(value, ensure_ascii=False, default=as_text))
     return str(value)
 
 
