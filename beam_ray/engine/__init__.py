@@ -1,0 +1,1 @@
+"""Running a plan: the scheduler, and the gate between it and the agents. Nothing here knows of Ray."""

@@ -1,0 +1,47 @@
+"""How many requests an endpoint gets at once."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import deque
+
+
+class Limiter:
+    """A semaphore that shrinks when the endpoint says 429 and grows back while it does not, as TCP's window does."""
+
+    def __init__(self, most: int) -> None:
+        self.most = most
+        self._limit = float(most)
+        self._busy = 0
+        self._era = 0
+        self._queue: deque[asyncio.Future[None]] = deque()
+
+    async def acquire(self) -> int:
+        """Take a slot. The result is for `slow_down`."""
+        if self._queue or self._busy >= int(self._limit):
+            self._queue.append(turn := asyncio.get_running_loop().create_future())
+            try:
+                await turn
+            except asyncio.CancelledError:
+                if not turn.cancelled():  # the slot was already ours
+                    self.release()
+                raise
+        else:
+            self._busy += 1
+        return self._era
+
+    def release(self) -> None:
+        self._busy -= 1
+        while self._queue and self._busy < int(self._limit):
+            if not (turn := self._queue.popleft()).done():
+                self._busy += 1
+                turn.set_result(None)
+
+    def speed_up(self) -> None:
+        self._limit = min(self.most, self._limit + 1 / self._limit)
+
+    def slow_down(self, era: int) -> None:
+        """One burst draws many refusals, and they count once."""
+        if era == self._era:
+            self._era += 1
+            self._limit = max(1.0, min(self._limit, self._busy) * 0.7)

@@ -1,0 +1,105 @@
+"""What a run has paid for, on disk."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import sqlite3
+from pathlib import Path
+from typing import Any
+
+from beam_ray.errors import BeamRayError, InputError
+from beam_ray.llm.base import Reply
+
+FORMAT_VERSION = 1
+_SCHEMA = f"""
+    BEGIN;
+    CREATE TABLE replies (
+        key BLOB PRIMARY KEY, text TEXT,
+        prompt_tokens INTEGER, completion_tokens INTEGER, estimated INTEGER, cut INTEGER
+    );
+    CREATE TABLE ledger (tokens INTEGER, usd REAL);
+    CREATE TABLE notes (key TEXT PRIMARY KEY, value);
+    INSERT INTO ledger VALUES (0, 0);
+    PRAGMA user_version = {FORMAT_VERSION};
+    COMMIT;
+"""
+
+
+class Store:
+    """Replies and the bill, in one SQLite file with one writer. Writes made in one tick of the loop commit together."""
+
+    def __init__(self, path: str | Path) -> None:
+        self._path = path
+        self._writes: list[tuple[str, tuple[Any, ...]]] = []
+        self._waiting: list[asyncio.Future[None]] = []
+        self._bill: tuple[int, float] | None = None
+        self._broken: BeamRayError | None = None
+        try:
+            # The wait lets the driver of a killed run notice its end and let go.
+            self._db = sqlite3.connect(path, timeout=30, check_same_thread=False)
+            self._db.executescript("PRAGMA locking_mode=EXCLUSIVE; PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL")
+            (version,) = self._db.execute("PRAGMA user_version").fetchone()
+            if version == 0:
+                self._db.executescript(_SCHEMA)
+        except sqlite3.Error as error:
+            raise BeamRayError(f"{path}: cannot open the reply store: {error}.") from None
+        if version > FORMAT_VERSION:
+            self._db.close()
+            raise InputError(f"{path}: format version {version} is not known to this release. Upgrade beam-ray.")
+
+    def get(self, key: bytes) -> Reply | None:
+        row = self._db.execute("SELECT * FROM replies WHERE key = ?", (key,)).fetchone()
+        return row and Reply(row[1], row[2], row[3], bool(row[4]), bool(row[5]))
+
+    def put(self, key: bytes, reply: Reply) -> None:
+        self._writes.append(("INSERT OR IGNORE INTO replies VALUES (?, ?, ?, ?, ?, ?)", (key, *reply)))
+
+    @property
+    def bill(self) -> tuple[int, float]:
+        tokens, usd = self._db.execute("SELECT * FROM ledger").fetchone()
+        return tokens, math.nan if usd is None else usd
+
+    @bill.setter
+    def bill(self, bill: tuple[int, float]) -> None:
+        self._bill = bill
+
+    async def remember(self, key: str, value: Any) -> Any:
+        """The value that was first given for this key."""
+        if row := self._db.execute("SELECT value FROM notes WHERE key = ?", (key,)).fetchone():
+            return row[0]
+        self._writes.append(("INSERT OR IGNORE INTO notes VALUES (?, ?)", (key, value)))
+        await self.sync()
+        return value
+
+    async def sync(self) -> None:
+        """Return once all writes so far would survive the death of this process."""
+        loop = asyncio.get_running_loop()
+        if not self._waiting:
+            loop.call_soon(self._commit)
+        self._waiting.append(committed := loop.create_future())
+        await committed
+        if self._broken:
+            raise self._broken
+
+    def _commit(self) -> None:
+        try:
+            if self._writes or self._bill:
+                with self._db:
+                    for statement, values in self._writes:
+                        self._db.execute(statement, values)
+                    if self._bill:
+                        self._db.execute("UPDATE ledger SET tokens = ?, usd = ?", tuple(self._bill))
+            self._writes, self._bill = [], None
+        except sqlite3.Error as error:
+            self._broken = BeamRayError(
+                f"{self._path}: cannot save replies: {error}. Mend that and run the same command."
+            )
+        waiting, self._waiting = self._waiting, []
+        for committed in waiting:
+            if not committed.done():
+                committed.set_result(None)
+
+    def close(self) -> None:
+        self._commit()
+        self._db.close()
