@@ -1,0 +1,1 @@
+"""Finding a cheaper plan. Strategies propose, one evaluator spends, and one verdict decides."""

@@ -1,0 +1,65 @@
+"""What a search found, in plain values."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from beam_ray.engine.runner import Answer
+from beam_ray.search.intervals import Interval
+from beam_ray.team.plan import Edge, Plan
+
+
+class Point(NamedTuple):
+    """One plan's measurements. `score` and `gain` run from 0 to 1."""
+
+    plan: Plan
+    cases: int
+    score: float
+    gain: Interval
+    token_share: float
+    cost_share: float  # of what the search minimised
+    tokens: float  # per answer, as are the next two
+    usd: float | None
+    depth: float
+
+
+class Contrast(NamedTuple):
+    """One case, as answered by the team as written and by the lean one."""
+
+    inputs: dict[str, Any]
+    label: str | None
+    before: Answer
+    after: Answer
+
+
+@dataclass
+class Finding:
+    plan: Plan  # what should run
+    reason: str  # adopted, budget, unscored, no_candidate, worse or undecided
+    metric: str  # accuracy or agreement
+    cases: int
+    original: Point | None = None
+    best: Point | None = None  # the adopted plan, or else the one that came closest
+    optimism: float = 0.0
+    cases_needed: int | None = None
+    plans_tried: int = 0
+    frontier: list[Point] = field(default_factory=list)
+    best_member: Point | None = None
+    plain_vote: Point | None = None
+    speaker_changed: bool = False
+    example: Contrast | None = None
+    differences: list[Contrast] = field(default_factory=list)
+    tokens_by_agent: dict[str, dict[int, float]] = field(default_factory=dict)  # "before" and "after"
+    edge_worth: dict[Edge, Interval] = field(default_factory=dict)
+    agent_worth: dict[int, Interval] = field(default_factory=dict)
+    failures: dict[str, int] = field(default_factory=dict)
+    first_error: str | None = None
+    unmetered: list[int] = field(default_factory=list)  # agents that reported no usage
+    cut_replies: float = 0.0  # the share of the full team's replies that ran into max_tokens
+    logits: dict[str, float] | None = None
+    notes: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def adopted(self) -> bool:
+        return self.reason == "adopted"

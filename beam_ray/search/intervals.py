@@ -1,0 +1,46 @@
+"""The statistics of a paired comparison. The case is the unit of evidence, however many samples it has."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import stdtrit
+
+Floats = NDArray[np.float64]
+
+ONE_SIDED = 0.95  # each end of a 90% interval
+
+
+class Interval(NamedTuple):
+    estimate: float
+    low: float
+    high: float
+
+    def in_points(self) -> dict[str, float]:
+        return {name: round(100 * float(value), 2) for name, value in self._asdict().items()}
+
+
+def half_width(variance: Floats | float, cases: int, level: float = ONE_SIDED) -> Floats:
+    """Student's margin, widened by the rule of three: n cases with no disagreement still leave room for 3 in n."""
+    cases = max(cases, 2)
+    return np.hypot(stdtrit(cases - 1, level) * np.sqrt(variance / cases), math.log(1 - level) / cases)
+
+
+def interval(differences: Floats, level: float = ONE_SIDED) -> Interval:
+    """For the mean of differences between scores. NaN marks a case that one side lacks."""
+    known = differences[~np.isnan(differences)]
+    if len(known) < 2:
+        return Interval(float(known.sum()), -1.0, 1.0)
+    mean, margin = float(known.mean()), float(half_width(float(known.var(ddof=1)), len(known), level))
+    return Interval(mean, max(-1.0, mean - margin), min(1.0, mean + margin))
+
+
+def cases_needed(variance: float, max_loss: float) -> int:
+    """How many cases give a plan that is really as good about four chances in five of showing it."""
+    cases = 10
+    while half_width(variance, cases) + 0.84 * math.sqrt(variance / cases) > max_loss:
+        cases += max(10, cases // 100 * 10)
+    return cases

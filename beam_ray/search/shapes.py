@@ -1,0 +1,76 @@
+"""Small plans that are often as good as a large team."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from graphlib import CycleError
+from itertools import zip_longest
+
+from beam_ray.search.space import Space
+from beam_ray.team.plan import Call, Edge, Plan, Stop
+
+LEADS = (2, 3, 4)
+NO_MESSAGES: frozenset[Edge] = frozenset()
+
+
+def alone(call: Call) -> Plan:
+    return Plan(NO_MESSAGES, (call,), "direct")
+
+
+def vote(voters: Sequence[Call], lead: int | None = None, messages: Iterable[Edge] = ()) -> Plan:
+    panel = tuple(voters)
+    return Plan(frozenset(messages), panel, "majority", Stop(panel, lead) if lead and lead < len(panel) else None)
+
+
+def early_votes(voters: Sequence[Call], messages: frozenset[Edge] = NO_MESSAGES) -> list[Plan]:
+    """Votes that stop at a lead. A panel much longer than its lead would only add to the worst case."""
+    return [vote(voters[: 2 * lead + 4], lead, messages) for lead in LEADS if len(voters) > lead]
+
+
+def interleaved(groups: Iterable[Sequence[Call]]) -> list[Call]:
+    return [call for row in zip_longest(*groups) for call in row if call is not None]
+
+
+def reading(space: Space, agent: int, drafts: Sequence[Call], most: int) -> Plan | None:
+    """One agent reads as many of the drafts as the topology lets it, and answers."""
+
+    def readable(reader: Call) -> list[Edge]:
+        return [edge for draft in drafts if (edge := Edge(draft, reader)) in space.allowed][:most]
+
+    edges = max((readable(Call(r, agent)) for r in range(space.rounds)), key=len)
+    return Plan(frozenset(edges), (edges[0].target,), "direct") if edges else None
+
+
+def cut_short(space: Space) -> list[Plan]:
+    """The team as written, ended early: after a round, or with any one call as the last word."""
+    full = space.full
+    rounds = [tuple(Call(r, call.agent) for call in full.heard) for r in range(space.rounds)]
+    plans = [replace(full, heard=heard) for heard in rounds[:-1]]
+    if full.decision == "reference":
+        plans += [replace(full, heard=heard, decision="majority") for heard in rounds]
+    return plans + [replace(full, heard=(call,), decision="direct") for call in full.reads]
+
+
+def seconded(space: Space, plan: Plan, agents: Sequence[int]) -> list[Plan]:
+    """Votes among the plan's last speaker and other calls of these agents that read what it reads."""
+    speaker = plan.heard[0]
+    sources = plan.reads[speaker]
+    turns = [[Call(r, agent) for r in range(space.rounds)] for agent in agents]
+    able = [
+        [c for c in calls if c not in plan.reads and all(Edge(source, c) in space.allowed for source in sources)]
+        for calls in turns
+    ]
+    voters = [speaker, *interleaved(able)]
+    try:
+        return early_votes(voters, plan.messages | {Edge(source, voter) for voter in voters for source in sources})
+    except CycleError:
+        return []
+
+
+def shortcuts(plan: Plan) -> list[Plan]:
+    """Skip whoever reads the drafts when the first few of them agree."""
+    drafts = plan.heard if plan.decision == "reference" else plan.reads[plan.heard[0]]
+    if plan.decision == "majority":
+        return [replace(plan, stop=Stop(plan.heard, lead)) for lead in LEADS[:2] if lead < len(plan.heard)]
+    return [replace(plan, stop=Stop(drafts[:lead], lead)) for lead in LEADS[:2] if lead <= len(drafts)]

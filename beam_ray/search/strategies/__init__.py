@@ -1,0 +1,31 @@
+"""Strategies. Each module has `propose(evaluator, ground, training)`, which returns the plans worth verifying."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from beam_ray.search.evaluator import Evaluator
+from beam_ray.team.plan import Plan
+
+Logits = dict[str, float]  # by the names that EdgeDistribution gives them
+
+
+@dataclass
+class Training:
+    """How a strategy learns, and what it has learnt."""
+
+    epochs: int = 10  # at most so many runs per case; the budget usually ends it sooner
+    batch_size: int = 48
+    device: str = "cpu"
+    logits: Logits | None = None  # where it starts from, and afterwards where it ended
+    # Called with the logits and the number of runs behind them. What it returns takes their place.
+    exchange: Callable[[Logits, int], Awaitable[Logits | None]] | None = None
+    notes: dict[str, Any] = field(default_factory=dict)  # for the report
+
+
+async def propose(name: str, evaluator: Evaluator, ground: Plan, training: Training) -> list[Plan]:
+    """Imported on demand, since most of them load torch."""
+    return await importlib.import_module(f"{__name__}.{name}").propose(evaluator, ground, training)

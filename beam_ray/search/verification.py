@@ -1,0 +1,74 @@
+"""After the exploration: more samples where the verdict is still open."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from beam_ray.search.evaluator import Evaluator
+from beam_ray.search.racing import mean_and_error, promise
+from beam_ray.search.verdict import WORTH_CHANGING, Verdict, decide, has_nothing_to_lose
+from beam_ray.team.plan import Plan
+
+# Sampling stops early only on much stronger evidence than the last look needs, so that looking often costs the final
+# interval next to nothing (the Haybittle-Peto rule).
+EARLY_LEVEL = 0.995
+CONTENDERS, MOST_SAMPLES, MOST_ROUNDS = 5, 6, 12
+
+
+async def verify(evaluator: Evaluator, proposed: Sequence[Plan]) -> Verdict:
+    evidence, max_loss = evaluator.evidence, evaluator.settings.max_loss / 100
+    cheaper = [p for p in dict.fromkeys(proposed) if evidence.paired(p) and evidence.share(p) < WORTH_CHANGING]
+    if not any(map(evidence.is_complete, cheaper)):
+        ranked = sorted(cheaper, key=lambda plan: -promise(evidence, plan))
+        await evaluator.measure(evaluator.affordable(ranked, evaluator.size)[:1])
+    finalists = [plan for plan in cheaper if evidence.is_complete(plan)]
+    for _ in range(MOST_ROUNDS):
+        if not await _sample_more(evaluator, _open_questions(evaluator, finalists)):
+            break
+    verdict = decide(evidence, finalists, max_loss)
+    if has_nothing_to_lose(evidence.mean(evidence.full), max_loss) and verdict.gain.low <= 0:
+        return verdict._replace(adopted=False)
+    return verdict
+
+
+def _open_questions(evaluator: Evaluator, finalists: Sequence[Plan]) -> list[list[Plan]]:
+    """The groups of plans whose next sample would help, the most useful first."""
+    evidence, full, max_loss = evaluator.evidence, evaluator.space.full, evaluator.settings.max_loss / 100
+    hopeful = [plan for plan in finalists if _could_pass(*mean_and_error(evidence.differences(plan)), max_loss)]
+    if not hopeful:
+        return []
+    best, *others = sorted(hopeful, key=lambda plan: -evidence.utility(plan))
+    sure = decide(evidence, finalists, max_loss, EARLY_LEVEL)
+    settled = sure.adopted and sure.plan == best
+    fallback = decide(evidence, finalists, max_loss).plan
+    contenders = [best, *(plan for plan in others if plan == fallback or _is_close(evaluator, plan, best))][:CONTENDERS]
+    if settled and len(contenders) == 1:
+        return []
+    fewest = min(int(evidence.samples(plan)) for plan in contenders)
+    behind = [plan for plan in contenders if int(evidence.samples(plan)) == fewest]
+    if settled:
+        return [behind]
+    # The variance is least when each side's samples go by the inverse square root of its cost.
+    baseline_first = fewest * evidence.share(best) ** 0.5 >= 0.9 * evidence.samples(full)
+    return [[full], behind] if baseline_first else [behind, [full]]
+
+
+def _could_pass(mean: float, error: float, max_loss: float) -> bool:
+    return mean + 1.6 * error > -max_loss / 2
+
+
+def _is_close(evaluator: Evaluator, plan: Plan, best: Plan) -> bool:
+    _, error = mean_and_error(evaluator.evidence.differences(plan, best))
+    return evaluator.evidence.utility(best) - evaluator.evidence.utility(plan) < 1.3 * error
+
+
+async def _sample_more(evaluator: Evaluator, groups: list[list[Plan]]) -> bool:
+    evidence = evaluator.evidence
+    for group in groups:
+        plans = [p for p in group if not evaluator.repeats_itself(p) and evidence.samples(p) < MOST_SAMPLES]
+        if plans:
+            before = sum(map(evidence.samples, plans))
+            await evaluator.measure(plans, sample=int(min(map(evidence.samples, plans))))
+            if sum(map(evidence.samples, plans)) > before:
+                return True
+    return False
