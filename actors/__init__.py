@@ -1,0 +1,1 @@
+"""Everything that runs on Ray, installed as `beam_ray.actors`."""

@@ -1,0 +1,101 @@
+"""Joining a cluster, or starting a private one."""
+
+from __future__ import annotations
+
+import logging
+import os
+import secrets
+import site
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from beam_ray.errors import BeamRayError, InputError
+
+
+@contextmanager
+def connected(address: str | None = None, **options: Any) -> Iterator[None]:
+    """Be on Ray: on the cluster that we are on already, the one at `address` or RAY_ADDRESS, or else an embedded one.
+
+    `options` go to `ray.init` for an embedded cluster.
+    """
+    import ray
+
+    if ray.is_initialized():
+        yield
+        return
+    verbose = logging.getLogger("beam_ray").isEnabledFor(logging.DEBUG)
+    quiet: dict[str, Any] = {} if verbose else {"logging_level": logging.ERROR, "log_to_driver": False}
+    address = address or os.environ.get("RAY_ADDRESS")
+    with ExitStack() as stack:
+        if address and address != "local":
+            _join(address, quiet)
+        else:
+            head = stack.enter_context(private_head())
+            options.setdefault("include_dashboard", False)
+            with head.starting():
+                ray.init(address="local", runtime_env={"env_vars": head.worker_env}, **quiet, **options)
+        stack.callback(ray.shutdown)
+        yield
+
+
+def _join(address: str, options: Mapping[str, Any]) -> None:
+    import ray
+
+    if "://" in address:
+        raise InputError(
+            f"--address: {address} reaches the cluster from outside, but replies are stored on the node that runs the "
+            "command. Run it on a node, with the head's host:port or auto, or submit it as a job."
+        )
+    try:
+        ray.init(address=address, **options)
+    except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
+        raise BeamRayError(f"cannot join the Ray cluster at {address}: {error}") from None
+
+
+class PrivateHead(NamedTuple):
+    scratch_home: str
+    worker_env: dict[str, str]  # gives workers the real home back
+
+    def starting(self) -> AbstractContextManager[None]:
+        """Start the head, and any other node, inside this block."""
+        return _environment({"HOME": self.scratch_home})
+
+
+@contextmanager
+def private_head() -> Iterator[PrivateHead]:
+    """The settings of a head that stays on 127.0.0.1, demands a token and reports nothing."""
+    from ray._private import ray_constants
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+
+    settings = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    # Python's user packages and Ray's token are found through the home folder, which the head is about to lose.
+    settings["PYTHONUSERBASE"] = site.getuserbase()
+    if not {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys():
+        settings["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
+    with ExitStack() as stack:
+        # A head asks cloud metadata addresses where it runs, even with usage stats off, unless it finds this file.
+        home = stack.enter_context(tempfile.TemporaryDirectory(prefix="beam-ray-", ignore_cleanup_errors=True))
+        (Path(home) / "ray_bootstrap_config.yaml").write_text("{}\n")
+        stack.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
+        ray_constants.ENABLE_RAY_CLUSTER = False  # the variable was read when ray was imported
+        stack.callback(AuthenticationTokenLoader.instance().reset_cache)
+        stack.enter_context(_environment(settings))
+        AuthenticationTokenLoader.instance().reset_cache()
+        yield PrivateHead(home, {"HOME": str(Path.home())})
+
+
+@contextmanager
+def _environment(settings: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in settings}
+    os.environ.update(settings)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value

@@ -1,0 +1,3 @@
+from beam_ray.cli import main
+
+main()

@@ -1,0 +1,98 @@
+"""What each command says when it ends."""
+
+from __future__ import annotations
+
+import textwrap
+from pathlib import Path
+from typing import Any
+
+from beam_ray.commands.estimate import TYPICAL_REPLY, Estimate
+from beam_ray.commands.run import RunSummary
+from beam_ray.report.summary import money, points, possible_loss
+
+
+def of_search(report: dict[str, Any], out: Path) -> list[str]:
+    lines = list(report["summary"])
+    if change := report["speaker_change"]:
+        for side in ("before", "after"):
+            lines += [
+                "",
+                f"An output {side}:",
+                textwrap.indent(_excerpt(change["example"][side]["output"] or ""), "    "),
+            ]
+    rivals = {"the team as written": "original", "best single member": "best_member", "plain vote": "plain_vote"}
+    rows = [(name, report[key]) for name, key in rivals.items() if report[key]]
+    rows += [
+        (point["file"] + " (chosen)" * point["chosen"], point)
+        for point in report["frontier"]
+        if point["cost_share"] < 1
+    ]
+    if rows:
+        lines += ["", f"{'':28}{report['metric']:>10}{'tokens':>9}{'depth':>7}{'cases':>7}"]
+        lines += [f"{name:28}{p['score']:10.1f}{p['token_share']:9.1%}{p['depth']:7}{p['cases']:7}" for name, p in rows]
+    warnings = [f"Note: {warning}" for warning in report["warnings"]]
+    return [*lines, "", *warnings, f"The team is in {out / 'team.json'}, and the report in {out / 'report.html'}."]
+
+
+def _excerpt(text: str) -> str:
+    return text if len(text) <= 400 else f"{text[:200]} [...] {text[-200:]}"
+
+
+def of_run(summary: RunSummary, out: Path) -> list[str]:
+    answered = summary.rows - summary.failed
+    each = summary.tokens / summary.rows
+    lines = [f"Answered {answered:,} of {summary.rows:,} rows in {out}, at {each:,.0f} tokens a row."]
+    if summary.score is not None:
+        lines.append(f"The score is {100 * summary.score:.1f} on {summary.scored:,} labelled rows.")
+    lines.append(f"This run paid for {money(summary.paid.tokens, summary.paid.dollars)}.")
+    if summary.spent.tokens != summary.paid.tokens:
+        lines.append(f"All runs with this --out have spent {money(summary.spent.tokens, summary.spent.dollars)}.")
+    if summary.failures:
+        counts = ", ".join(f"{agent}: {count:,}" for agent, count in summary.failures.items())
+        lines.append(f"{summary.failures.total():,} rows failed ({counts}). The same command tries them again.")
+    if summary.over_budget:
+        lines.append(f"The budget did not cover {summary.over_budget:,} rows. Raise it and run the same command.")
+    if summary.first_error:
+        lines.append(f"The first error: {summary.first_error}")
+    if summary.cut:
+        lines.append(f"Note: {summary.cut.total():,} replies were cut at max_tokens ({', '.join(summary.cut)}).")
+    if summary.unmetered:
+        lines.append(f"Note: {', '.join(sorted(summary.unmetered))} did not always report usage.")
+    if summary.previous:
+        lines.append(f"Note: the answers of a different run were moved to {summary.previous}.")
+    return lines
+
+
+def of_comparison(result: dict[str, Any]) -> list[str]:
+    verdicts = {
+        "better": "B is better than A.",
+        "as_good": "B is as good as A.",
+        "worse": "B is worse than A.",
+        "undecided": f"These cases cannot rule out that B is over {result['max_loss']:g} points worse than A.",
+    }
+    metric = "Agreement with A" if result["metric"] == "agreement" else "Accuracy"
+    scores, tokens, gain = result["scores"], result["tokens"], result["gain"]
+    lines = [
+        verdicts[result["verdict"]],
+        f"{metric} on {result['cases']:,} cases is {scores['b']:.1f} against {scores['a']:.1f}: {points(gain)}.",
+        possible_loss(gain),
+        f"An answer takes {tokens['b']:,.0f} tokens against {tokens['a']:,.0f}.",
+        f"The comparison spent {money(result['spent_tokens'], result['spent_usd'])}.",
+    ]
+    return lines + [
+        f"Note: {count:,} runs were left out, as {agent} failed." for agent, count in result["failures"].items()
+    ]
+
+
+def of_estimate(estimate: Estimate, passes: int = 1) -> list[str]:
+    typical, longest = estimate.typical, estimate.longest
+    lines = [
+        f"One pass over {estimate.rows:,} rows makes up to {estimate.calls:,} calls.",
+        f"With replies of {TYPICAL_REPLY} tokens, that is about {money(typical.tokens, typical.dollars)}.",
+        f"If every reply ran to max_tokens, it would be about {money(longest.tokens, longest.dollars)}.",
+    ]
+    if passes > 1:
+        lines.append(f"A search does well on {passes} passes: --budget-tokens {passes * typical.tokens}.")
+    if estimate.functions:
+        lines.append(f"Whatever {', '.join(estimate.functions)} may spend is not included.")
+    return [*lines, "No model was called."]

@@ -1,0 +1,1 @@
+"""The commands as plain functions. The CLI only parses options and prints what these return."""

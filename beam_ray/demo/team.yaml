@@ -1,0 +1,20 @@
+# A simulated team. For a real one, put a model_name in place of each factory.
+agents:
+  - name: price_clerk
+    llm: {factory: "beam_ray.demo.members:PriceClerk"}
+    system_prompt: Look up the unit price.
+  - name: stock_clerk
+    llm: {factory: "beam_ray.demo.members:StockClerk"}
+    system_prompt: Look up how many units were shipped.
+  - name: historian
+    llm: {factory: "beam_ray.demo.members:Historian"}
+    system_prompt: Describe the customer.
+  - name: accountant
+    count: 3
+    llm: {factory: "beam_ray.demo.members:Accountant"}
+    system_prompt: Work out the total.
+num_rounds: 2
+topology: full_connected
+decision_method: reference
+decision_llm: {factory: "beam_ray.demo.members:Manager"}
+scorer: number

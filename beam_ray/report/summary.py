@@ -1,0 +1,111 @@
+"""A report in words."""
+
+from __future__ import annotations
+
+from typing import Any
+
+Report = dict[str, Any]
+
+
+def money(tokens: float, usd: float | None) -> str:
+    dollars = (
+        ""
+        if usd is None or not tokens
+        else f" (${usd:,.2f})"
+        if usd >= 1
+        else f" (${usd:.2g})"
+        if usd >= 1e-4
+        else f" (${usd:.6f})"
+    )
+    return f"{tokens:,.0f} tokens{dollars}"
+
+
+def points(gain: dict[str, float]) -> str:
+    return f"{gain['estimate']:+.1f} points (90% interval {gain['low']:+.1f} to {gain['high']:+.1f})"
+
+
+def possible_loss(gain: dict[str, float]) -> str:
+    if gain["low"] > 0:
+        return f"The evidence shows a gain of at least {gain['low']:.1f} points."
+    return f"No gain is proven, and a loss of up to {abs(gain['low']):.1f} points remains possible."
+
+
+def summarise(report: Report) -> list[str]:
+    """The verdict first, in one sentence."""
+    lines = _adopted(report) if report["verdict"] == "adopted" else _kept(report)
+    spent = f"The search has spent {money(report['spent_tokens'], report['spent_usd'])}"
+    payback = report["payback_answers"]
+    return [*lines, f"{spent}, and pays for itself after {payback:,} answers." if payback else f"{spent}."]
+
+
+def _adopted(report: Report) -> list[str]:
+    before, after, gain = report["original"], report["lean"], report["gain"]
+    metric = "Agreement with the team as written" if report["metric"] == "agreement" else "Accuracy"
+    own = ", which is how well that team agrees with itself" if report["metric"] == "agreement" else ""
+    share = f"{after['token_share']:.1%} of the tokens"
+    if report["settings"]["minimize"] == "cost":
+        share = f"{after['cost_share']:.1%} of the cost and {share}"
+    lines = [
+        f"Adopted a lean team that uses {share}.",
+        f"{metric} on {report['cases']:,} cases is {after['score']:.1f} against {before['score']:.1f}{own}: "
+        f"{points(gain)}, corrected for having chosen among {report['plans_tried']:,} plans. {possible_loss(gain)}",
+        f"An answer takes {money(after['tokens'], after['usd'])} in place of {money(before['tokens'], before['usd'])}. "
+        f"Its longest chain of calls is {after['depth']} ({after['mean_depth']:.1f} on average) "
+        f"in place of {before['depth']}.",
+        f"The lean team makes {after['description']}.",
+    ]
+    if change := report["speaker_change"]:
+        lines.append(f"The final speaker changed: it was {change['before']}. Check that the new outputs suit you.")
+    return lines
+
+
+def _kept(report: Report) -> list[str]:
+    closest, cases, max_loss = report["closest"], report["cases"], report["settings"]["max_loss"]
+    causes = {
+        "budget": "the budget ran out before a cheaper plan could be checked. Raise it and run the same command",
+        "unscored": "it scores next to nothing, so there is nothing to compare with. Check the scorer and the labels",
+        "no_candidate": "no cheaper plan is allowed by its shape and your settings",
+        "worse": "every cheaper plan that was tried is worse",
+        "undecided": f"{cases:,} cases are too few to rule out a loss of {max_loss:g} points",
+    }
+    lines = [f"Kept the team as written: {causes[report['reason']]}."]
+    if report["original"]:
+        lines.append(f"Its {report['metric']} on {cases:,} cases is {report['original']['score']:.1f}.")
+    if closest and report["reason"] != "unscored":
+        gain = closest["gain"]
+        lines.append(
+            f"The closest plan uses {closest['token_share']:.1%} of the tokens, at {points(gain)}. "
+            f"{possible_loss(gain)}"
+        )
+    if needed := report["cases_needed"]:
+        lacking = "a larger budget" if report["data"]["usable"] >= needed else "more data"
+        lines.append(f"About {needed:,} cases are needed to tell: run the same command with {lacking}.")
+    return lines
+
+
+def warn(report: Report) -> list[str]:
+    data, failures, warnings = report["data"], report["failures"], []
+    if failures:
+        counts = ", ".join(f"{agent}: {count:,}" for agent, count in failures.items())
+        warnings.append(
+            f"Runs with a failed call were left out of the evidence ({counts}). The first: {report['first_error']}"
+        )
+    if report["unmetered"]:
+        warnings.append(
+            f"{', '.join(report['unmetered'])} did not always report usage, so token figures are incomplete."
+        )
+    if report["cut_replies"]:
+        warnings.append(f"{report['cut_replies']:.1%} of the team's replies were cut at max_tokens.")
+    if data["duplicates"]:
+        warnings.append(f"{data['duplicates']:,} rows repeat another, and count once.")
+    if data["unlabelled"]:
+        warnings.append(f"{data['unlabelled']:,} rows have no answer, and were left out.")
+    if 0 < report["cases"] < 0.95 * data["usable"]:
+        warnings.append(f"Only {report['cases']:,} of {data['usable']:,} cases were used; a larger budget covers more.")
+    if (limit := report["settings"].get("max_depth")) and report["lean"] and report["lean"]["depth"] > limit:
+        warnings.append(
+            f"No plan within a depth of {limit} was shown to be as good; this one has {report['lean']['depth']}."
+        )
+    if (mcmc := report.get("mcmc")) and (mcmc["r_hat"] > 1.1 or mcmc["divergences"]):
+        warnings.append(f"The MCMC may not have converged (R-hat {mcmc['r_hat']}). Raise mcmc_samples.")
+    return warnings

@@ -1,0 +1,28 @@
+import pytest
+from hypothesis import settings
+
+from beam_ray.actors.cluster import connected
+from tests.endpoint import Endpoint
+
+settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def ray_cluster():
+    """One embedded Ray for all tests. Once it is up the Python API defaults to it, so tests name their runtime."""
+    with connected(num_cpus=4):
+        yield
+
+
+@pytest.fixture(params=["local", "ray"])
+def runtime(request):
+    if request.param == "ray":
+        request.getfixturevalue("ray_cluster")
+    return request.param
+
+
+@pytest.fixture
+def endpoint():
+    with Endpoint() as server:
+        yield server
