@@ -1,0 +1,124 @@
+"""The calls that activations make. They run in the caller's process, so a dying actor takes no reply with it."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any
+
+from beam_ray.engine.gate import Gate
+from beam_ray.engine.ledger import Budget
+from beam_ray.engine.runner import Job, Runner
+from beam_ray.errors import BudgetExhausted, CallFailed, InputError
+from beam_ray.keyed.config import AgentConfig
+from beam_ray.keyed.context import Event, Question
+from beam_ray.keyed.provider import Provider
+from beam_ray.keyed.records import LlmResponse, TraceEvent, stable_id
+from beam_ray.keyed.replies import ReplayStore, replay_store
+from beam_ray.runtime import prepare
+from beam_ray.team.team import Team
+
+
+class Models:
+    """The provider and the teams of one run, behind one gate."""
+
+    def __init__(self, config: AgentConfig, store: ReplayStore) -> None:
+        need_prices = config.budget_usd is not None
+        self.store, self.gate = store, Gate(Budget(config.budget_tokens, config.budget_usd), store)
+        self.in_flight: set[asyncio.Task[LlmResponse]] = set()
+        self._provider = Provider(config.provider_factory, need_prices) if config.provider_factory else None
+        self._runners = {
+            name: Runner(_team(name, source, need_prices), self.gate) for name, source in config.teams.items()
+        }
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, config: AgentConfig) -> AsyncIterator[Models]:
+        with replay_store(config.store) as store:
+            models = cls(config, store)
+            try:
+                yield models
+            finally:
+                for call in models.in_flight:
+                    call.cancel()
+                await asyncio.gather(*models.in_flight, return_exceptions=True)
+
+    async def ask_provider(self, model_id: str | None, params: Any, messages: Any, scope: str) -> LlmResponse:
+        if not self._provider:
+            raise InputError("call_model: there is no model. Set AgentConfig.provider_factory.")
+        reply = await self.gate.ask(self._provider.agent(model_id, params), messages, scope)
+        return LlmResponse(reply.text, reply.tokens, reply.cut)
+
+    async def ask_team(self, name: str, inputs: dict[str, Any], scope: str) -> LlmResponse:
+        if (runner := self._runners.get(name)) is None:
+            raise InputError(f"call_team: {name!r} is not in AgentConfig.teams, which has {list(self._runners)}.")
+        runner.team.check_inputs(inputs)
+        answer = await runner.answer(Job(inputs, scope=scope))
+        if answer.output is None:
+            raise (CallFailed if answer.failed_agent else BudgetExhausted)(str(answer.error))
+        cut = any(turn.reply.cut for turn in answer.turns)
+        return LlmResponse(answer.output, answer.cost.tokens, cut, answer.prediction)
+
+
+def _team(name: str, source: Any, need_prices: bool) -> Team:
+    from beam_ray.commands.inputs import TeamSource, team_from  # an actor need not load the commands
+
+    if not isinstance(source, TeamSource):
+        raise InputError(f"teams[{name!r}]: expected a team's file, an AgentGraph or a BEAMConfig.")
+    team = team_from(source)
+    prepare(team.speakers(team.plan), need_prices)
+    return team
+
+
+class Calls:
+    """Those of one event, over all its attempts. `stop` hears of a failure that no other event could escape."""
+
+    def __init__(self, models: Models, event: Event, stop: Callable[[Exception], None]) -> None:
+        self._models, self._event, self._stop = models, event, stop
+        self._tasks: list[asyncio.Task[LlmResponse]] = []
+        self._stored: list[bytes] = []
+        self._closed = False
+        self.traces: list[TraceEvent] = []
+
+    def ask(self, question: Question) -> asyncio.Task[LlmResponse]:
+        if self._closed:
+            raise InputError("this activation is over. Await its calls before returning Complete.")
+        self._tasks.append(task := asyncio.create_task(self._answer(question)))
+        self._models.in_flight.add(task)
+        task.add_done_callback(self._models.in_flight.discard)
+        return task
+
+    def trace(self, event_type: Any, **details: Any) -> None:
+        self.traces.append(TraceEvent(event_type, self._event.envelope.entity_key, self._event.seq, **details))
+
+    async def close(self) -> None:
+        """The event will not be tried again, so calls that it did not wait for are hung up on."""
+        self._closed = True
+        if unfinished := [task for task in self._tasks if task.cancel()]:
+            await asyncio.wait(unfinished)
+        self._models.store.release(self._stored)
+
+    async def _answer(self, question: Question) -> LlmResponse:
+        team, content, began = question.team, json.loads(question.body), time.perf_counter()
+        scope = stable_id(self._event.id, team or "", question.body, question.sample)
+        trace = partial(self.trace, "LLM_CALL" if team is None else "TEAM_CALL")
+        name = (content[0] or "") if team is None else team
+        new = self._models.store.watch()
+        try:
+            if team is None:
+                response = await self._models.ask_provider(content[0], content[1], content[2], scope)
+            else:
+                response = await self._models.ask_team(team, content, scope)
+        except (Exception, asyncio.CancelledError) as error:
+            trace(name=name, seconds=time.perf_counter() - began, error=str(error) or "cancelled")
+            if isinstance(error, Exception) and not isinstance(error, CallFailed | BudgetExhausted | InputError):
+                self._stop(error)
+            raise
+        finally:
+            self._stored += new
+        trace(name=name, seconds=time.perf_counter() - began, tokens=response.tokens, cached=not new)
+        return response

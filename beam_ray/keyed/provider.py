@@ -1,0 +1,88 @@
+"""From a request's `model_id` and `sampling_params` to a model that honours them."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+import json
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from pydantic import ValidationError
+
+from beam_ray.engine.agent import Agent
+from beam_ray.errors import InputError
+from beam_ray.llm.base import BaseLLM
+from beam_ray.llm.config import LLMConfig
+from beam_ray.llm.fake import FakeLLM
+from beam_ray.llm.openai import OpenAILLM
+from beam_ray.llm.registry import make_llm
+from beam_ray.references import fingerprint
+from beam_ray.runtime import prepare
+from beam_ray.team.node import AgentNode
+from beam_ray.team.storage import explain
+
+_CURE = "Give provider_factory a `config` parameter, and it is called with each request's settings."
+
+
+class Provider:
+    def __init__(self, factory: Callable[..., Any], need_prices: bool) -> None:
+        self._factory, self._need_prices = factory, need_prices
+        parameters = inspect.signature(factory.__init__ if isinstance(factory, type) else factory).parameters  # type: ignore[misc]
+        self._llm = None if "config" in parameters else _made(factory())
+        if self._llm:
+            self._llm.prepare()
+        self._agents = functools.lru_cache(256)(self._agent)
+
+    def agent(self, model_id: str | None, sampling_params: dict[str, Any]) -> Agent:
+        return self._agents(json.dumps([model_id, sampling_params]))
+
+    def _agent(self, choice: str) -> Agent:
+        wanted = _settings(*json.loads(choice))
+        llm = _adapted(self._llm, wanted) if self._llm else _made(self._factory(config=wanted))
+        # Stored replies are filed under the node's id. What the user's own model says may depend on its factory.
+        code = "" if isinstance(llm, OpenAILLM) else fingerprint(self._factory)
+        prepare([AgentNode(id="provider", llm=llm)], self._need_prices)
+        return Agent(AgentNode(id=f"provider {choice} {code}", llm=llm))
+
+
+def _made(made: Any) -> BaseLLM:
+    if not isinstance(made, BaseLLM | LLMConfig | dict | str):
+        raise InputError(f"provider_factory returned {type(made).__name__}. Return a BaseLLM or its settings.")
+    try:
+        return make_llm(made)
+    except ValidationError as error:
+        raise InputError(f"provider_factory: {explain(error, LLMConfig)}") from None
+
+
+def _settings(model_id: str | None, options: dict[str, Any]) -> LLMConfig:
+    own = {"model_name": model_id} | {name: options.pop(name, None) for name in ("temperature", "max_tokens")}
+    try:
+        return LLMConfig(options=options, **{name: value for name, value in own.items() if value is not None})
+    except ValidationError as error:
+        raise InputError(f"LlmRequest.sampling_params: {explain(error, LLMConfig)}") from None
+
+
+def _adapted(llm: BaseLLM, wanted: LLMConfig) -> BaseLLM:
+    own, merged = llm.config, wanted.over(llm.config)
+    changed = [name for name in ("temperature", "max_tokens") if getattr(merged, name) != getattr(own, name)]
+    changed += [name for name, value in wanted.options.items() if own.options.get(name) != value]
+    is_another_model = merged.model_name != own.model_name
+    if isinstance(llm, FakeLLM) or not (changed or is_another_model):  # a script stands in for any model
+        return llm
+    if isinstance(llm, OpenAILLM):
+        OpenAILLM.__init__(variant := copy.copy(llm), merged)
+        if variant.endpoint != llm.endpoint:  # the provider's key would go along
+            raise InputError(f"LlmRequest.model_id: {wanted.model_name} is not served at {llm.endpoint}.")
+        return variant
+    kind = type(llm).__name__
+    if changed:
+        raise InputError(f"LlmRequest.sampling_params: {', '.join(changed)} cannot be passed to a {kind}. {_CURE}")
+    if own.model_name:
+        raise InputError(f"LlmRequest.model_id: this {kind} is {own.model_name}, not {wanted.model_name}. {_CURE}")
+    logging.getLogger("beam_ray").warning(
+        "LlmRequest.model_id: this %s names no model, so %r is only its label. %s", kind, wanted.model_name, _CURE
+    )
+    return llm

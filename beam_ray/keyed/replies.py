@@ -1,0 +1,51 @@
+"""How long the replies of an event are kept."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+
+from beam_ray.engine.store import Store
+from beam_ray.errors import InputError
+from beam_ray.llm.base import Reply
+
+_new_keys: ContextVar[list[bytes]] = ContextVar("new_keys")
+
+
+class ReplayStore(Store):
+    """A file keeps every reply. Without one, they go when their event is over, so an endless stream fills nothing."""
+
+    def __init__(self, path: Path | None) -> None:
+        super().__init__(path or ":memory:")
+        self._keeps_all = path is not None
+
+    def watch(self) -> list[bytes]:
+        """A list that gets the key of each reply that this task, or one that it starts, pays for."""
+        _new_keys.set(keys := [])
+        return keys
+
+    def put(self, key: bytes, reply: Reply) -> None:
+        super().put(key, reply)
+        _new_keys.get().append(key)
+
+    def release(self, keys: list[bytes]) -> None:
+        if keys and not self._keeps_all:
+            self._db.executemany("DELETE FROM replies WHERE key = ?", [(key,) for key in keys])
+
+
+@contextmanager
+def replay_store(path: Path | None) -> Iterator[ReplayStore]:
+    with ExitStack() as stack:
+        if path:
+            from filelock import FileLock, Timeout
+
+            try:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                stack.enter_context(FileLock(f"{path}.lock", thread_local=False).acquire(timeout=0))
+            except Timeout:
+                raise InputError(f"store: another run is using {path}. Wait for it, or choose another file.") from None
+            except OSError as error:
+                raise InputError(f"store: cannot write to {path}: {error.strerror}.") from None
+        yield stack.enter_context(closing(ReplayStore(path)))
