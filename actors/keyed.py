@@ -20,9 +20,12 @@ Ask = Callable[[Any], Awaitable[Any]]
 Work = Callable[[Any, Ask], Awaitable[Any]]  # an event and a way to ask the caller, to an outcome
 Message = tuple[int | None, Any]  # a question under its number, or the outcome under None
 
+DEFAULT_SIZE = 4  # at most: one caller keeps no more busy, unless the agent computes
 SUSPECTS_TOGETHER = 32
 FAILED_STARTS = 10  # in a row
 GRACE = 10.0  # seconds in which an actor must report that an event has run out of time
+
+_OPTIONS: dict[str, Any] = WAITING_ACTOR | {"max_restarts": 0, "scheduling_strategy": "SPREAD"}
 
 
 class Hung(ActorLost):
@@ -33,7 +36,7 @@ class Poisonous(BeamRayError):
     """The event kills every actor that it is given to."""
 
 
-@ray.remote(**WAITING_ACTOR | {"max_restarts": 0, "scheduling_strategy": "SPREAD"})
+@ray.remote(**_OPTIONS)
 class KeyedActor(Exchange):
     """Serves one Host."""
 
@@ -154,7 +157,8 @@ class WorkerPool:
     has an actor to itself. So a poisonous event kills one of the pool's actors at most, and takes no other event along.
     """
 
-    def __init__(self, work: Parcel[Work], size: int, timeout: float, max_crashes: int) -> None:
+    def __init__(self, work: Parcel[Work], size: int | None, timeout: float, max_crashes: int) -> None:
+        size = size or min(DEFAULT_SIZE, int(ray.cluster_resources().get("CPU", 0)) or 1)
         self._pool = [_Worker(work, timeout) for _ in range(size)]
         self._ward, self._ward_room = _Worker(work, timeout), asyncio.Semaphore(SUSPECTS_TOGETHER)
         self._cell, self._cell_room = _Worker(work, timeout), asyncio.Lock()

@@ -22,7 +22,8 @@ class AgentConfig(Settings):
     """A file that keeps the replies and the bill from run to run."""
     timeout: float = Field(default=300, gt=0)
     """Seconds for one activation."""
-    num_actors: int = Field(default=4, ge=1, le=1000)
+    num_actors: int | None = Field(default=None, ge=1, le=1000)
+    """By default, one for each CPU of the cluster, up to 4."""
     max_concurrency: int = Field(default=256, ge=1, le=10_000)
     """Activations in flight, over all actors."""
     max_pending: int = Field(default=10_000, ge=1)

@@ -59,8 +59,9 @@ def _made(made: Any) -> BaseLLM:
 
 def _settings(model_id: str | None, options: dict[str, Any]) -> LLMConfig:
     own = {"model_name": model_id} | {name: options.pop(name, None) for name in ("temperature", "max_tokens")}
+    given = {name: value for name, value in own.items() if value is not None}
     try:
-        return LLMConfig(options=options, **{name: value for name, value in own.items() if value is not None})
+        return LLMConfig.model_validate(given | {"options": options})
     except ValidationError as error:
         raise InputError(f"LlmRequest.sampling_params: {explain(error, LLMConfig)}") from None
 

@@ -23,7 +23,8 @@ class ReplayStore(Store):
 
     def watch(self) -> list[bytes]:
         """A list that gets the key of each reply that this task, or one that it starts, pays for."""
-        _new_keys.set(keys := [])
+        keys: list[bytes] = []
+        _new_keys.set(keys)
         return keys
 
     def put(self, key: bytes, reply: Reply) -> None:

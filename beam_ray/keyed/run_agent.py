@@ -89,11 +89,11 @@ class RunAgent:
     def _on_actors(self) -> Iterator[tuple[Execute, Pack]]:
         from ray import cloudpickle
 
-        from beam_ray.actors.keyed import Hung, Poisonous, WorkerPool
+        from beam_ray.actors.keyed import Hung, Poisonous, Work, WorkerPool
         from beam_ray.actors.shipping import Parcel
 
         config = self.config
-        work = Parcel(partial(activate, self.agent, config.timeout, cloudpickle.dumps), "the keyed agent")
+        work: Parcel[Work] = Parcel(partial(activate, self.agent, config.timeout, cloudpickle.dumps), "the keyed agent")
         ensure_ray()
 
         async def execute(event: Event, calls: Calls) -> Staged | Failure:

@@ -73,9 +73,12 @@ def test_a_failure_commits_nothing_and_does_not_block_its_key(runtime):
 
 
 def test_an_activation_that_runs_out_of_time_fails_alone():
-    outputs = events(("k", "stall"), ("k", "a")) | RunAgent(tally, AgentConfig(timeout=0.5), "local")
+    async def agent(ctx):
+        return await (echo if ctx.seq else tally)(ctx)
+
+    outputs = events(("k", "stall"), ("k", "a")) | RunAgent(agent, AgentConfig(timeout=0.05), "local")
     assert [error.reason for error in outputs.errors] == ["timeout"]
-    assert outputs.output == [[b"a"]]
+    assert (outputs.output, outputs.memory) == ([b"a"], {})
 
 
 @given(st.lists(st.tuples(st.sampled_from([b"x", b"y", b"z"]), st.sampled_from([b"a", b"b", b"raise"]))), st.data())
@@ -164,6 +167,12 @@ def test_classes_of_a_script_travel_in_memory_and_outputs(ray_cluster):
     assert outputs.output == [Total(6), Total(7)]
 
 
+def test_an_agent_that_cannot_be_pickled_is_refused_on_ray(ray_cluster):
+    lock = threading.Lock()
+    with pytest.raises(InputError, match="the keyed agent cannot be sent"):
+        RunAgent(lambda ctx: Complete(lock.locked()), runtime="ray").run([])
+
+
 @pytest.mark.parametrize(
     ("attempt", "message"),
     [
@@ -178,11 +187,8 @@ def test_classes_of_a_script_travel_in_memory_and_outputs(ray_cluster):
         (lambda: RunAgent(echo, runtime="local").run([], memory={"k": {}}), "keys as bytes"),
         (lambda: RunAgent(echo, AgentConfig(lambda: None), "local").run([]), "returned NoneType"),
         (lambda: RunAgent(echo, AgentConfig(teams={"t": 1}), "local").run([]), "teams"),
-        (lambda: RunAgent(lambda ctx, lock=threading.Lock(): None, runtime="ray").run([]), "cannot be pickled"),  # noqa: B008
     ],
 )
-def test_bad_input(attempt, message, request):
-    if "pickled" in message:
-        request.getfixturevalue("ray_cluster")
+def test_bad_input(attempt, message):
     with pytest.raises(InputError, match=message):
         attempt()
