@@ -42,6 +42,6 @@ def reach(actor: Any, recipe: Recipe) -> Attempt:
         try:
             return await channel.call("respond", request)
         except ActorLost as error:
-            raise TryAgain(str(error), billed=None, retry_after=1.0) from None
+            raise TryAgain(str(error), billed=None) from None
 
     return attempt

@@ -67,9 +67,9 @@ class Exchange:
     def __repr__(self) -> str:
         return self._name
 
-    async def warm_up(self, recipe: Recipe) -> None:
+    async def warm_up(self, recipe: Recipe | None) -> None:
         with suppress(Exception):  # the first call will meet it again, and report it
-            self._served = self._served or recipe()
+            self._served = self._served or (recipe and recipe())
 
     async def exchange(
         self, client: str, recipe: Recipe | None, requests: list[Request], cancelled: list[int]
@@ -108,6 +108,7 @@ class Channel:
     def __init__(self, actor: Any, recipe: Recipe) -> None:
         self._actor, self._recipe = actor, recipe
         self._numbers = itertools.count()
+        self._restarting = False
         self._reset()
 
     def _reset(self) -> None:
@@ -136,7 +137,7 @@ class Channel:
 
     def _send(self) -> None:
         self._due = False
-        if not (self._requests or self._cancelled or (self._pending and not self._trips)):
+        if self._restarting or not (self._requests or self._cancelled or (self._pending and not self._trips)):
             return
         requests, self._requests, cancelled, self._cancelled = self._requests, [], self._cancelled, []
         recipe = self._recipe if self._first else None
@@ -156,6 +157,8 @@ class Channel:
         if error or (results := trip.result()) is None:
             self._fail(list(self._pending), _explained(error))
             self._reset()
+            if not trip.cancelled():
+                self._await_restart()
             return
         self._trips -= 1
         for number, value, failure in results:
@@ -165,6 +168,18 @@ class Channel:
                 result.set_result(value)
         if self._pending and not self._trips:
             self._send_soon()
+
+    def _await_restart(self) -> None:
+        """Ray fails a call to an actor that is restarting, so new ones are held back until it is up."""
+
+        def resume(probe: asyncio.Future[None]) -> None:
+            self._restarting = False
+            if not probe.cancelled():
+                probe.exception()  # an actor that is gone for good fails the next trip too
+                self._send_soon()
+
+        self._restarting = True
+        self._actor.warm_up.options(max_task_retries=-1).remote(None).as_future().add_done_callback(resume)
 
     def _fail(self, numbers: list[int], failure: BeamRayError) -> None:
         for number in numbers:

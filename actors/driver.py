@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -21,7 +21,7 @@ from beam_ray.loops import PerLoop
 from beam_ray.team.node import AgentNode
 from beam_ray.team.team import Team
 
-RESTARTS = 30  # that one call waits out, a second apart
+RESTARTS = 8  # that one call outlasts
 
 
 @ray.remote(**WAITING_ACTOR)
@@ -58,10 +58,8 @@ class RemoteDriver:
         async def call(*arguments: Any) -> Any:
             """A restarted driver finds in the store all that had been paid for, so the call is simply made again."""
             for _ in range(RESTARTS):
-                try:
+                with suppress(ActorLost):
                     return await self._channels.get().call(method, *arguments)
-                except ActorLost:
-                    await asyncio.sleep(1)
             raise ActorLost("the driver actor keeps dying. Look in Ray's logs for the cause, such as a lack of memory.")
 
         return call

@@ -254,5 +254,7 @@ class AgentGraph:
 
 def _output(answer: Answer) -> str:
     if answer.output is None:
-        raise CallFailed(str(answer.error))
+        replies = [turn.reply for turn in answer.turns]
+        billed = sum(reply.prompt_tokens for reply in replies), sum(reply.completion_tokens for reply in replies)
+        raise CallFailed(str(answer.error), billed)
     return answer.output

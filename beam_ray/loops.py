@@ -17,6 +17,7 @@ T = TypeVar("T")
 @functools.cache
 def _background_loop() -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
+    loop.set_default_executor(_threads())
     threading.Thread(target=loop.run_forever, name="beam-ray", daemon=True).start()
     return loop
 

@@ -26,7 +26,13 @@ def resolve(reference: str) -> Any:
 
 
 def name_of(thing: Any) -> str:
-    """The `module:name` under which another process finds this function or class."""
+    """The `module:name` under which another process finds this function, class or top-level object."""
+    if not hasattr(thing, "__qualname__"):
+        # A module is listed once it has been imported in full, so the one that made the object comes before its users.
+        for home, loaded in list(sys.modules.items()):
+            for label, value in list(getattr(loaded, "__dict__", {}).items()):
+                if value is thing and home not in ("__main__", "__mp_main__"):
+                    return f"{home}:{label}"
     module, name = getattr(thing, "__module__", None), getattr(thing, "__qualname__", "<")
     if module in (None, "__main__") or "<" in name or resolve(f"{module}:{name}") != thing:
         raise InputError(
@@ -38,6 +44,8 @@ def name_of(thing: Any) -> str:
 
 def fingerprint(thing: Any) -> str:
     """Changes when the module that defines `thing` is edited, so that stored replies do not outlive the code."""
+    if not isinstance(thing, type) and callable(own := getattr(thing, "fingerprint", None)):
+        return str(own())  # a workflow is more than one module's code
     thing = inspect.unwrap(getattr(thing, "func", thing))
     named = thing if hasattr(thing, "__qualname__") else type(thing)
     try:

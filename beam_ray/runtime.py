@@ -95,6 +95,7 @@ def prepare(nodes: Sequence[AgentNode], need_prices: bool = False) -> None:
     """Refuse a missing key or an unknown price before anything is spent."""
     for node in nodes:
         if node.execute_fn:
+            getattr(node.execute_fn, "prepare_models", lambda: None)()  # a workflow has agents of its own
             continue
         try:
             node.llm.prepare()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
+import re
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import parse_qsl, urlsplit
@@ -36,9 +37,9 @@ class OpenAILLM(BaseLLM):
         if not config.model_name:
             raise InputError("no model is named. Set llm.model_name, for the whole team or for the agent.")
         self.config = config
-        # A provider's usual key goes to that provider alone. OPENAI_BASE_URL is the SDK's own way to say where it is.
-        openai = OPENAI._replace(base_url=os.environ.get("OPENAI_BASE_URL", "").rstrip("/") or OPENAI.base_url)
+        openai = _openai()
         self._base_url = config.base_url or (DEEPSEEK if config.model_name.startswith("deepseek") else openai).base_url
+        # A provider's usual key goes to that provider alone.
         usual = [OPENAI, DEEPSEEK] if config.base_url else [openai, DEEPSEEK]
         self._key_variable = config.api_key_env or next(
             (provider.key_variable for provider in usual if _origin(provider.base_url) == _origin(self._base_url)), None
@@ -66,9 +67,9 @@ class OpenAILLM(BaseLLM):
     def prepare(self) -> None:
         if self._clients:
             return
-        self._headers = {header: _secret(variable) for header, variable in self.config.headers_env.items()}
+        self._headers = {header.lower(): _secret(name) for header, name in self.config.headers_env.items()}
         if key := self.config.api_key or (self._key_variable and _secret(self._key_variable)):
-            self._headers.setdefault("Authorization", SecretStr(f"Bearer {key.get_secret_value().strip()}"))
+            self._headers.setdefault("authorization", SecretStr(f"Bearer {key.get_secret_value().strip()}"))
         self._clients = PerLoop(partial(_connect, self._base_url, self._headers), _disconnect)
 
     def gen(self, messages: Messages) -> str:
@@ -95,9 +96,11 @@ class OpenAILLM(BaseLLM):
         self.prepare()
         assert self._clients
         client = self._clients.get()
+        # The SDK accepts the lack of a key only if each request says so.
+        options: Any = {} if "authorization" in self._headers else {"headers": {"Authorization": openai.omit}}
         try:
             async with asyncio.timeout(self.config.timeout):
-                return await client.post("/chat/completions", body=body, cast_to=object)
+                return await client.post("/chat/completions", body=body, cast_to=object, options=options)
         except openai.APIStatusError as error:
             return Refusal.of(error.status_code, error.body, error.response.headers, self._hide)
         except TimeoutError:
@@ -119,6 +122,11 @@ class OpenAILLM(BaseLLM):
         return text
 
 
+def _openai() -> _Provider:
+    """OPENAI_BASE_URL is the SDK's own way to say where OpenAI is."""
+    return OPENAI._replace(base_url=os.environ.get("OPENAI_BASE_URL", "").rstrip("/") or OPENAI.base_url)
+
+
 def _origin(url: str) -> tuple[str, str]:
     return urlsplit(url)[:2]
 
@@ -137,14 +145,17 @@ def _connect(base_url: str, secrets: dict[str, SecretStr]) -> AsyncOpenAI:
     import openai
 
     address = urlsplit(base_url)
-    headers: dict[str, Any] = {"Authorization": openai.omit}
-    if _origin(base_url) != _origin(OPENAI.base_url):  # the SDK would fill these from the environment
-        headers |= {"OpenAI-Organization": openai.omit, "OpenAI-Project": openai.omit}
+    headers: dict[str, Any] = {header.title(): secret.get_secret_value() for header, secret in secrets.items()}
+    if _origin(base_url) not in (_origin(OPENAI.base_url), _origin(_openai().base_url)):
+        # The SDK would fill these from the environment, where they are meant for OpenAI.
+        ambient = re.findall(r"^\s*([^:\n]+?)\s*:", os.environ.get("OPENAI_CUSTOM_HEADERS", ""), re.MULTILINE)
+        unwanted = [name for name in ("OpenAI-Organization", "OpenAI-Project", *ambient) if name.lower() not in secrets]
+        headers |= dict.fromkeys(unwanted, openai.omit)
     return openai.AsyncOpenAI(
         base_url=address._replace(query="").geturl(),
         default_query=dict(parse_qsl(address.query)),
         api_key="unused",  # keeps the SDK from reading OPENAI_API_KEY
-        default_headers=headers | {header: secret.get_secret_value() for header, secret in secrets.items()},
+        default_headers=headers,
         max_retries=0,  # the gate retries, where the budget sees it
         timeout=None,
         http_client=openai.DefaultAioHttpClient(
