@@ -50,7 +50,9 @@ def _repeaters(plan: Plan, twice: Iterable[tuple[list[Turn], list[Turn]]]) -> fr
             if all(first[source] == second[source] for source in reads[call]):
                 # A model that is sure of a one-word answer repeats it too, and may still vary on a harder case.
                 repeated[call.agent].append(len(first[call]) if first[call] == second[call] else -1)
-    return frozenset(agent for agent, lengths in repeated.items() if min(lengths) >= 0 and sum(lengths) >= 200)
+    steady = {agent: sum(lengths) for agent, lengths in repeated.items() if min(lengths) >= 0}
+    proven = frozenset(agent for agent, length in steady.items() if length >= 200)
+    return frozenset(steady) if proven and len(steady) == len(repeated) else proven
 
 
 async def _make_references(evaluator: Evaluator) -> None:

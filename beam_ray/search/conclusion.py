@@ -106,7 +106,7 @@ def _frontier(evidence: Evidence, proposed: Sequence[Plan], verdict: Verdict, or
         corrected = Interval(*(max(-1.0, end - verdict.optimism) for end in interval(evidence.differences(plan))))
         if plan != evidence.full:
             points.append(_point(evidence, plan, verdict.gain if plan == verdict.plan else corrected))
-    frontier, best = [], -math.inf
+    frontier, best = [], -original.score  # a plan that scores nothing is no choice
     for point in sorted(points, key=lambda point: (point.cost_share, -point.gain.estimate)):
         if point.gain.estimate > best or (verdict.adopted and point.plan == verdict.plan):
             frontier.append(point)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Protocol
 
@@ -20,6 +20,7 @@ from beam_ray.search.space import Space
 from beam_ray.team.config import OptimizationConfig
 from beam_ray.team.plan import Call, Plan
 
+ODDS_OF_A_FURTHER_CALL = 0.4  # under a stopping rule
 Run = tuple[Plan, int, int]  # plan, case, sample
 
 
@@ -56,7 +57,7 @@ class Evaluator:
         self._floor = self._foreseen = self._spent = 0.0
         self._exhausted = False
         self._history = repr((space.fingerprint, settings, budget, [(case.key, case.answer) for case in cases]))
-        self._signatures: dict[tuple[Call, tuple[int, ...]], int] = {}
+        self._signatures: dict[Hashable, int] = {}
         self._prices: dict[Plan, dict[Call, tuple[int, float]]] = {}
         self._paid_for: defaultdict[tuple[int, int], set[int]] = defaultdict(set)
 
@@ -190,9 +191,9 @@ class Evaluator:
         total = 0.0
         for plan, case, sample in runs:
             paid, coming = self._paid_for[case, sample], planned[case, sample]
-            for signature, price in self._prices_of(plan).values():
+            for call, (signature, price) in self._prices_of(plan).items():
                 if signature not in paid and signature not in coming:
-                    total += price
+                    total += price if not plan.stop or call in plan.certain else price * ODDS_OF_A_FURTHER_CALL
                     if commit:
                         coming.add(signature)
         return total * self._markup
@@ -202,7 +203,7 @@ class Evaluator:
         if (prices := self._prices.get(plan)) is None:
             prices = self._prices[plan] = {}
             for call, reads in plan.turns.items():
-                lineage = call, tuple(prices[source][0] for source in reads)
+                lineage = call, tuple(prices[source][0] for source in reads) if self.space.shares_calls else plan
                 signature = self._signatures.setdefault(lineage, len(self._signatures))
                 prices[call] = signature, self.budget.share(self.forecast.call(call, reads))
         return prices

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from beam_ray.engine.runner import Answer
-from beam_ray.search.intervals import Floats
+from beam_ray.search.intervals import Floats, mean_and_error, merit
 from beam_ray.team.config import OptimizationConfig
 from beam_ray.team.plan import Plan
 
@@ -87,5 +87,7 @@ class Evidence:
                 return float(self.by_case(plan, column)[paired].sum() / whole)
         return 1.0
 
-    def utility(self, plan: Plan) -> float:
-        return self.gain(plan) - self.cost_weight * self.share(plan)
+    def utility(self, plan: Plan, luck: float = 0.0) -> float:
+        """How plans are ranked: by a cautious reading of the gain, less the cost. `luck` is added to the gain."""
+        gain, error = mean_and_error(self.differences(plan))
+        return float(merit(gain + luck - error)) - self.cost_weight * self.share(plan)

@@ -11,6 +11,7 @@ from scipy.special import stdtrit
 
 Floats = NDArray[np.float64]
 
+SURPLUS_WEIGHT = 0.4
 ONE_SIDED = 0.95  # each end of a 90% interval
 
 
@@ -36,6 +37,19 @@ def interval(differences: Floats, level: float = ONE_SIDED) -> Interval:
         return Interval(float(known.sum()), -1.0, 1.0)
     mean, margin = float(known.mean()), float(half_width(float(known.var(ddof=1)), len(known), level))
     return Interval(mean, max(-1.0, mean - margin), min(1.0, mean + margin))
+
+
+def mean_and_error(differences: Floats) -> tuple[float, float]:
+    """One imagined disagreement keeps a few equal scores from passing for certainty."""
+    known = differences[~np.isnan(differences)]
+    if not len(known):
+        return 0.0, 1.0
+    return float(known.mean()), float(np.sqrt(((known - known.mean()) ** 2).sum() + 1) / len(known))
+
+
+def merit(gain: Floats | float) -> Floats:
+    """What a gain counts for against cost. The aim is no loss, so a point won counts less than a point lost."""
+    return np.minimum(gain, SURPLUS_WEIGHT * gain)
 
 
 def cases_needed(variance: float, max_loss: float) -> int:

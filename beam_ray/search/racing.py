@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from beam_ray.search.evaluator import Evaluator
 from beam_ray.search.evidence import Evidence
+from beam_ray.search.intervals import mean_and_error
 from beam_ray.team.plan import Plan
 
 STAGES = (8, 24, 64)
@@ -42,12 +41,4 @@ def outclassed(evidence: Evidence, plan: Plan, leader: Plan) -> bool:
     """Whether a plan is clearly behind. A dearer one that is as accurate stays: the verdict may fall back on it."""
     mean, error = mean_and_error(evidence.differences(plan, leader))
     saving = evidence.cost_weight * max(0.0, evidence.share(leader) - evidence.share(plan))
-    return mean + saving + 1.6 * error < 0
-
-
-def mean_and_error(differences: np.ndarray) -> tuple[float, float]:
-    """One imagined disagreement keeps a few equal scores from passing for certainty."""
-    known = differences[~np.isnan(differences)]
-    if not len(known):
-        return 0.0, 1.0
-    return float(known.mean()), float(np.sqrt(((known - known.mean()) ** 2).sum() + 1) / len(known))
+    return mean + saving + 2 * error < 0

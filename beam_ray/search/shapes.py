@@ -23,9 +23,17 @@ def vote(voters: Sequence[Call], lead: int | None = None, messages: Iterable[Edg
     return Plan(frozenset(messages), panel, "majority", Stop(panel, lead) if lead and lead < len(panel) else None)
 
 
-def early_votes(voters: Sequence[Call], messages: frozenset[Edge] = NO_MESSAGES) -> list[Plan]:
-    """Votes that stop at a lead. A panel much longer than its lead would only add to the worst case."""
-    return [vote(voters[: 2 * lead + 4], lead, messages) for lead in LEADS if len(voters) > lead]
+def early_votes(voters: Sequence[Call], messages: frozenset[Edge] = NO_MESSAGES, roomy: bool = False) -> list[Plan]:
+    """Votes that stop at a lead. A panel much longer than its lead would only add to the worst case.
+
+    A `roomy` panel can outvote a wrong start. A shorter one saves only on hard cases, where the votes are needed.
+    """
+    leads = [lead for lead in LEADS if len(voters) > (2 * lead if roomy else lead)]
+    return [vote(voters[: 2 * lead + 4], lead, messages) for lead in leads]
+
+
+def ending_with(plan: Plan, call: Call) -> Plan:
+    return Plan(plan.messages, (call,), "direct")
 
 
 def interleaved(groups: Iterable[Sequence[Call]]) -> list[Call]:
@@ -49,7 +57,7 @@ def cut_short(space: Space) -> list[Plan]:
     plans = [replace(full, heard=heard) for heard in rounds[:-1]]
     if full.decision == "reference":
         plans += [replace(full, heard=heard, decision="majority") for heard in rounds]
-    return plans + [replace(full, heard=(call,), decision="direct") for call in full.reads]
+    return plans + [ending_with(full, call) for call in full.reads]
 
 
 def seconded(space: Space, plan: Plan, agents: Sequence[int]) -> list[Plan]:

@@ -27,6 +27,7 @@ class Space:
     cuts: frozenset[str]
     max_depth: int | None
     fingerprint: str
+    shares_calls: bool = True  # whether plans reuse each other's replies; if not, each run is paid for whole
 
     @classmethod
     def of(cls, team: Team, settings: OptimizationConfig) -> Space:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 
 from beam_ray.search.evidence import Evidence
-from beam_ray.search.intervals import ONE_SIDED, Floats, Interval, half_width, interval
+from beam_ray.search.intervals import ONE_SIDED, Floats, Interval, half_width, interval, merit
 from beam_ray.team.plan import Plan
 
 RESAMPLES = 400
@@ -48,13 +49,22 @@ def decide(evidence: Evidence, plans: Sequence[Plan], max_loss: float, level: fl
     gains, halves = raw[:, 0], np.maximum(raw[:, 0] - raw[:, 1], raw[:, 2] - raw[:, 0])
     optimism = _optimism(np.where(np.isnan(table), gains[:, None], table), costs, max_loss, level)
     margins = np.minimum(margin(gains - optimism, halves, max_loss), margin(gains, halves, max_loss))
-    best = int(_choose(gains - costs, margins))
+    best = int(_choose(gains - optimism, halves, costs, margins))
     gain = Interval(*np.clip(raw[best] - optimism, -1, 1).tolist())
-    return Verdict(plans[best], bool(margins[best] >= 0), gain, optimism)
+    if adopted := bool(margins[best] >= 0):
+        gain = gain._replace(estimate=max(gain.low, gain.estimate - _luck_of_passing(margins[best], halves[best])))
+    return Verdict(plans[best], adopted, gain, optimism)
 
 
-def _choose(utilities: Floats, margins: Floats) -> np.ndarray:
+def _luck_of_passing(margin: float, half: float) -> float:
+    """Only plans that pass are reported, and one that just passed was probably lucky: a truncated normal's excess."""
+    error, normal = half / NormalDist().inv_cdf(ONE_SIDED), NormalDist()
+    return float(error * normal.pdf(margin / error) / normal.cdf(margin / error))
+
+
+def _choose(gains: Floats, halves: Floats, costs: Floats, margins: Floats) -> np.ndarray:
     """Along the last axis: the best that passes, or failing that the nearest to passing."""
+    utilities = merit(gains - 0.6 * halves) - costs  # one standard error down, as in Evidence.utility
     return np.where(margins >= 0, utilities + 1000, margins).argmax(axis=-1)
 
 
@@ -71,5 +81,6 @@ def _optimism(table: Floats, costs: Floats, max_loss: float, level: float) -> fl
     drift = weights @ table.T - table.mean(axis=1)
     drift = np.concatenate([drift, -drift])  # each resample's mirror image cancels the noise of resampling itself
     gains = table.mean(axis=1) + drift
-    winners = _choose(gains - costs, margin(gains, half_width(table.var(axis=1, ddof=1), cases, level), max_loss))
+    halves = half_width(table.var(axis=1, ddof=1), cases, level)
+    winners = _choose(gains, halves, costs, margin(gains, halves, max_loss))
     return max(0.0, math.sqrt(2) * float(drift[np.arange(len(drift)), winners].mean()))

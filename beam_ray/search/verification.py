@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from beam_ray.search.evaluator import Evaluator
-from beam_ray.search.racing import mean_and_error, promise
+from beam_ray.search.intervals import mean_and_error
+from beam_ray.search.racing import promise
 from beam_ray.search.verdict import WORTH_CHANGING, Verdict, decide, has_nothing_to_lose
 from beam_ray.team.plan import Plan
 
@@ -59,7 +60,7 @@ def _could_pass(mean: float, error: float, max_loss: float) -> bool:
 
 def _is_close(evaluator: Evaluator, plan: Plan, best: Plan) -> bool:
     _, error = mean_and_error(evaluator.evidence.differences(plan, best))
-    return evaluator.evidence.utility(best) - evaluator.evidence.utility(plan) < 1.3 * error
+    return evaluator.evidence.utility(plan, luck=1.3 * error) > evaluator.evidence.utility(best)
 
 
 async def _sample_more(evaluator: Evaluator, groups: list[list[Plan]]) -> bool:

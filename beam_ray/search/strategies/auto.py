@@ -8,7 +8,8 @@ from dataclasses import replace
 
 from beam_ray.search import shapes, strategies
 from beam_ray.search.evaluator import Evaluator
-from beam_ray.search.racing import STAGES, mean_and_error, promise, race
+from beam_ray.search.intervals import mean_and_error
+from beam_ray.search.racing import STAGES, promise, race
 from beam_ray.search.strategies import Training
 from beam_ray.search.strategies.descent import descend
 from beam_ray.team.plan import Call, Plan
@@ -43,7 +44,7 @@ async def propose(evaluator: Evaluator, ground: Plan, training: Training) -> lis
         start = max([start, *filter(evidence.is_complete, learnt)], key=lambda plan: _prospect(evaluator, plan))
     with evaluator.spending(0.5):
         path = await descend(evaluator, start)
-    variants = space.admitted(await _variants(evaluator, path, kinds))
+    variants = space.admitted(_variants(evaluator, path, kinds))
     await race(evaluator, variants, start=1)
     return [*proposed, *variants]
 
@@ -66,7 +67,7 @@ async def _rank_members(evaluator: Evaluator) -> list[list[Call]]:
         await evaluator.measure([shapes.alone(kind[0]) for kind in kinds], cases)
         best = max((evidence.mean(shapes.alone(kind[0])) for kind in kinds), default=0.0)
         kinds = [kind for kind in kinds if evidence.mean(shapes.alone(kind[0])) > 0.3 * best]
-    return sorted(kinds, key=lambda kind: -evidence.utility(shapes.alone(kind[0])))[:MOST_KINDS]
+    return sorted(kinds, key=lambda kind: -promise(evidence, shapes.alone(kind[0])))[:MOST_KINDS]
 
 
 def _votes(evaluator: Evaluator, kinds: list[list[Call]]) -> list[Plan]:
@@ -76,7 +77,7 @@ def _votes(evaluator: Evaluator, kinds: list[list[Call]]) -> list[Plan]:
     if space.extract:
         for best in range(1, len(kinds) + 1):
             voters = shapes.interleaved(kinds[:best])
-            plans += shapes.early_votes(voters)
+            plans += shapes.early_votes(voters, roomy=best < len(kinds))
             if space.max_depth:
                 plans += [shapes.vote(voters[:size]) for size in (3, 5, 7)]
                 plans += [shapes.vote(voters[: lead + space.max_depth - 1], lead) for lead in shapes.LEADS]
@@ -98,7 +99,7 @@ def _readers(evaluator: Evaluator, kinds: list[list[Call]]) -> list[Plan | None]
 
 def _drafts(evaluator: Evaluator, kinds: list[list[Call]]) -> list[Call]:
     """Independent calls, with the kinds that are nearly as good as the best taking turns."""
-    utility = [evaluator.evidence.utility(shapes.alone(kind[0])) for kind in kinds]
+    utility = [promise(evaluator.evidence, shapes.alone(kind[0])) for kind in kinds]
     good = sum(value > utility[0] - 0.07 for value in utility)
     return [*shapes.interleaved(kinds[:good]), *shapes.interleaved(kinds[good:])]
 
@@ -113,32 +114,27 @@ async def _learn(evaluator: Evaluator, ground: Plan, training: Training) -> list
     return proposed
 
 
-async def _variants(evaluator: Evaluator, path: Sequence[Plan], kinds: list[list[Call]]) -> list[Plan | None]:
+def _variants(evaluator: Evaluator, path: Sequence[Plan], kinds: list[list[Call]]) -> list[Plan | None]:
     """The ends of the descent, and ways to make them surer or cheaper: a second opinion, more drafts, a shortcut."""
-    space, evidence = evaluator.space, evaluator.evidence
-    first, last = path[0], path[-1]
+    space, first, last = evaluator.space, path[0], path[-1]
     plans: list[Plan | None] = [last]
     if space.extract and last.decision == "direct" and last.messages:
-        as_written = {
-            agent: [
-                replace(space.full, heard=(call,), decision="direct")
-                for call in space.full.reads
-                if call.agent == agent
-            ]
-            for agent in space.full.agents
-        }
-        skill = {
-            agent: max((evidence.gain(p) for p in plans_ if evidence.paired(p)), default=-1.0)
-            for agent, plans_ in as_written.items()
-        }
-        speaker = last.heard[0].agent
-        able = sorted(
-            (a for a in skill if skill[a] > skill.get(speaker, 0.0) - 0.15), key=lambda a: (a != speaker, -skill[a])
-        )
-        plans += shapes.seconded(space, last, able)[:2]
-    if space.extract:
-        plans += [*shapes.shortcuts(first), *shapes.shortcuts(last)]
+        plans += shapes.seconded(space, last, _peers(evaluator, last.heard[0].agent))[:2]
+    bases = [first, last]
     if first.decision == "direct" and not any(first.reads[source] for source in first.reads[first.heard[0]]):
         drafts = _drafts(evaluator, kinds)
-        plans += [shapes.reading(space, first.heard[0].agent, drafts, size) for size in (4, 5, 8)]
+        resized = [shapes.reading(space, first.heard[0].agent, drafts, size) for size in (4, 6, 8)]
+        plans, bases = plans + resized, [*bases, *filter(None, resized[1:])]
+    if space.extract:
+        plans += [plan for base in bases for plan in shapes.shortcuts(base)]
     return [*plans, *reversed(path[:-1])]
+
+
+def _peers(evaluator: Evaluator, speaker: int) -> list[int]:
+    """The speaker, and then the agents whose answers in the team as written were about as good."""
+    evidence, full, skill = evaluator.evidence, evaluator.space.full, {speaker: -1.0}
+    for call in full.reads:
+        if evidence.paired(plan := shapes.ending_with(full, call)):
+            skill[call.agent] = max(skill.get(call.agent, -1.0), evidence.gain(plan))
+    able = [agent for agent in skill if skill[agent] > skill[speaker] - 0.15]
+    return sorted(able, key=lambda agent: (agent != speaker, -skill[agent]))
