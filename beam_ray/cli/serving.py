@@ -1,1 +1,52 @@
-COMMANDS: tuple = ()
+"""The command that serves a team."""
+
+import signal
+import time
+from contextlib import suppress
+from typing import Annotated
+
+from typer import Option
+
+from beam_ray.cli import options as o
+from beam_ray.errors import InputError
+
+
+def serve(
+    team: o.Team,
+    host: Annotated[str, Option(help="Any address but loopback needs an API key.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="0 takes any free one.")] = 8000,
+    name: Annotated[str | None, Option(help="The model's name, as clients see it.  [default: team]")] = None,
+    api_key_env: Annotated[
+        str | None, Option(help="The variable with the key that clients must send.  [default: BEAM_RAY_API_KEY]")
+    ] = None,
+    replicas: Annotated[int | None, Option(help="[default: 1]")] = None,
+    max_replicas: Annotated[int | None, Option(help="Scale between --replicas and this many.")] = None,
+    max_requests: Annotated[int | None, Option(help="At once per replica; more get a 429.  [default: 256]")] = None,
+    max_body_bytes: Annotated[int | None, Option(help="[default: 4 MiB]")] = None,
+    timeout: Annotated[float | None, Option(help="Seconds for one request.  [default: 600]")] = None,
+    metrics_port: Annotated[int | None, Option(help="Where a Ray that is started here exports metrics.")] = None,
+    base_url: o.BaseUrl = None,
+    address: o.Address = None,
+) -> None:
+    """Serve a team as one OpenAI-compatible model. A change to its file rolls out by itself."""
+    given = dict(locals())
+
+    from beam_ray.cli.terminal import complain, say
+    from beam_ray.serve.rollout import POLL_SECONDS
+    from beam_ray.serve.server import serving
+
+    with serving(**given) as server:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # being told to stop is how a server ends well
+        with suppress(KeyboardInterrupt):
+            say(f"Serving {team} (version {server.rollout.first.version}) at {server.url}/v1. Ctrl-C stops it.")
+            while True:
+                time.sleep(POLL_SECONDS)
+                try:
+                    if release := server.rollout.publish_change():
+                        say(f"Rolling out version {release.version}.")
+                except InputError as error:
+                    complain(f"The team stays as it was. {error}")
+        complain("Stopping once the requests in flight are answered. Ctrl-C stops at once.")
+
+
+COMMANDS = (serve,)

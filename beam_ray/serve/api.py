@@ -1,0 +1,140 @@
+"""The HTTP routes, as an ASGI application that knows nothing of Ray."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+import traceback
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse
+from starlette.types import Receive, Scope, Send
+
+from beam_ray.engine.runner import Answer
+from beam_ray.errors import InputError
+from beam_ray.serve.access import check_caller, read_object
+from beam_ray.serve.errors import ApiError
+from beam_ray.serve.protocol import ChatRequest, Completion, RunRequest, event, trace_of, usage_of
+from beam_ray.serve.service import Service
+from beam_ray.serve.settings import ServeSettings
+from beam_ray.team.conversation import conversation_to_task
+
+HEARTBEAT = 10.0  # seconds that a stream stays silent, well below the idle limits of proxies
+
+log = logging.getLogger("ray.serve")
+
+Route = Callable[[dict[str, Any], Send], Awaitable[dict[str, Any] | None]]
+
+
+class TeamAPI:
+    """`service` can be replaced at any time. A request stays with the one that it began on."""
+
+    def __init__(self, settings: ServeSettings, service: Service) -> None:
+        self.service = service
+        self._settings, self._key = settings, settings.api_key()
+        self._model = {"id": settings.name, "object": "model", "created": int(time.time()), "owned_by": "beam-ray"}
+        self._requests = 0
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return
+        streaming = False
+
+        async def stream(message: Any) -> None:
+            nonlocal streaming
+            streaming = True
+            await send(message)
+
+        try:
+            if (content := await self._route(Request(scope, receive), stream)) is not None:
+                await JSONResponse(content)(scope, receive, send)
+        except ClientDisconnect:
+            pass
+        except Exception as error:
+            failure = _reported(error)
+            await (send(_body(event(failure.body))) if streaming else failure.response(scope, receive, send))
+
+    async def _route(self, request: Request, stream: Send) -> dict[str, Any] | None:
+        path = request.scope["path"].removeprefix(request.scope.get("root_path", "")).rstrip("/")
+        if path == "/health":
+            return {"status": "ok", "version": self.service.version}
+        check_caller(request, self._key)
+        match request.method, path:
+            case "POST", "/v1/chat/completions":
+                return await self._admit(request, self._chat, stream)
+            case "POST", "/run":
+                return await self._admit(request, self._run, stream)
+            case "GET", "/v1/models":
+                return {"object": "list", "data": [self._model]}
+            case "GET", _ if path.startswith("/v1/models/"):
+                return self._model
+        routes = "POST /v1/chat/completions, GET /v1/models, POST /run and GET /health"
+        status = 405 if path in ("/v1/chat/completions", "/v1/models", "/run") else 404
+        raise ApiError(
+            status, "unknown_route", f"There is no {request.method} {path[:100] or '/'}. There are {routes}."
+        )
+
+    async def _admit(self, request: Request, route: Route, stream: Send) -> dict[str, Any] | None:
+        if self._requests >= self._settings.max_requests:
+            raise ApiError(429, "overloaded", "The server is working on as many requests as it may. Try again shortly.")
+        self._requests += 1
+        try:
+            async with asyncio.timeout(self._settings.timeout):
+                return await route(await read_object(request, self._settings.max_body_bytes), stream)
+        except TimeoutError:
+            raise ApiError(504, "timeout", f"The team had no answer within {self._settings.timeout:g} s.") from None
+        finally:
+            self._requests -= 1
+
+    async def _chat(self, body: dict[str, Any], stream: Send) -> dict[str, Any] | None:
+        chat, service = ChatRequest.read(body), self.service
+        try:
+            task = conversation_to_task(chat.messages)
+        except InputError as error:
+            raise ApiError(400, "invalid_value", str(error), "messages") from None
+        answering = service.answer(service.inputs_for(task), chat.sampling)
+        completion = Completion.to(chat, self._settings.name, service.version)
+        if not chat.stream:
+            return completion.whole(await answering)
+        await _stream(completion, asyncio.create_task(answering), stream)
+        return None
+
+    async def _run(self, body: dict[str, Any], _: Send) -> dict[str, Any]:
+        run, service = RunRequest.read(body), self.service
+        answer = await service.answer(run.inputs)
+        result = {"output": answer.output, "prediction": answer.prediction, "usage": usage_of(answer)}
+        return result | {"version": service.version} | ({"trace": trace_of(answer, service.team)} if run.trace else {})
+
+
+async def _stream(completion: Completion, answer: asyncio.Task[Answer], send: Send) -> None:
+    """A team's reply is known only once it has decided. The headers wait a while, so a failure gets its own status."""
+    try:
+        await asyncio.wait([answer], timeout=HEARTBEAT)
+        if answer.done():
+            answer.result()
+        headers = [(b"content-type", b"text/event-stream; charset=utf-8"), (b"cache-control", b"no-store")]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        unsent = completion.opening_event()
+        while not answer.done():
+            await send(_body(unsent or b": working\n\n", more=True))
+            unsent = b""
+            await asyncio.wait([answer], timeout=HEARTBEAT)
+        await send(_body(unsent + completion.closing_events(answer.result())))
+    finally:
+        answer.cancel()  # Serve cancels a request whose client has hung up
+
+
+def _body(content: bytes, more: bool = False) -> dict[str, Any]:
+    return {"type": "http.response.body", "body": content, "more_body": more}
+
+
+def _reported(error: Exception) -> ApiError:
+    if not isinstance(error, ApiError):  # its own text may hold a key or a client's words
+        log.error("%s, at:\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
+        return ApiError(500, "internal_error", "The server failed. Its log says where.")
+    if error.status >= 500:
+        log.warning("%s", error)
+    return error

@@ -1,0 +1,56 @@
+"""Errors as clients get them: in OpenAI's shape, and never in an endpoint's own words."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from starlette.responses import JSONResponse
+
+RETRY_AFTER = 1  # seconds
+
+# How our own messages name a cause. What follows such a phrase may quote an endpoint, a key or a prompt.
+_CAUSES = {
+    "the prompt is too long": (400, "context_length_exceeded"),
+    "the model refused": (400, "content_filter"),
+    "the reply reached max_tokens before any answer": (400, "max_tokens_reached"),
+    "the endpoint's rate limit does not lift": (503, "upstream_rate_limit"),
+    "the account's quota or credit is used up": (502, "upstream_quota"),
+    "the key was refused": (502, "upstream_key"),
+    "no such model or path": (502, "upstream_model"),
+    "a setting was refused": (502, "upstream_setting"),
+    "cannot connect": (502, "upstream_unreachable"),
+    "no reply within": (504, "upstream_timeout"),
+}
+_CAUSE = re.compile("|".join(map(re.escape, _CAUSES)))
+_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+
+
+class ApiError(Exception):
+    def __init__(self, status: int, code: str, message: str, param: str | None = None) -> None:
+        super().__init__(message)
+        self.status, self.code, self.param = status, code, param
+
+    @classmethod
+    def of_failure(cls, failure: str, agent: str | None = None) -> ApiError:
+        """Of the failure's text, only a known cause and an HTTP status get through."""
+        cause, answered = _CAUSE.search(failure), re.search(r"HTTP [1-5]\d\d\b", failure)
+        status, code = _CAUSES[cause[0]] if cause else (502, "upstream_error")
+        why = cause[0].replace("within", "in time") if cause else "it gave no usable reply"
+        who = f"The team's agent {agent}" if agent else "One of the team's models"
+        return cls(status, code, f"{who} failed: {why}{f' ({answered[0]})' if answered else ''}.")
+
+    @property
+    def body(self) -> dict[str, Any]:
+        kind = _TYPES.get(self.status, "invalid_request_error" if self.status < 500 else "server_error")
+        message, param = (text and text.encode(errors="replace").decode() for text in (str(self), self.param))
+        return {"error": {"message": message, "type": kind, "param": param, "code": self.code}}
+
+    @property
+    def response(self) -> JSONResponse:
+        headers = {"WWW-Authenticate": "Bearer"} if self.status == 401 else {}
+        if self.status in (429, 503):
+            headers["Retry-After"] = str(RETRY_AFTER)
+        elif self.status >= 500:
+            headers["x-should-retry"] = "false"  # the gate has retried. The SDK would pay for the whole team again.
+        return JSONResponse(self.body, self.status, headers)

@@ -1,0 +1,46 @@
+"""Calls, tokens and latency per agent, as Ray metrics."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+
+from ray.serve.metrics import Counter, Histogram
+
+from beam_ray.engine.agent import Attempt
+from beam_ray.errors import CallFailed
+from beam_ray.llm.base import Reply
+from beam_ray.team.node import AgentNode, Request
+
+SECONDS = [0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 120]
+
+
+class Meters:
+    """They count attempts, so what a failed or abandoned request cost is in them too."""
+
+    def __init__(self) -> None:
+        self._calls = Counter("beam_ray_agent_calls", "Attempts to call an agent.", ("agent", "outcome"))
+        self._tokens = Counter("beam_ray_agent_tokens", "Tokens that an agent read and wrote.", ("agent", "kind"))
+        self._latency = Histogram("beam_ray_agent_latency_seconds", "The time of one reply.", SECONDS, ("agent",))
+
+    def reach(self, node: AgentNode) -> Attempt:
+        async def attempt(request: Request) -> Reply:
+            began, outcome, billed = time.perf_counter(), "failed", (0, 0)
+            try:
+                reply = await node.respond(request)
+                outcome, billed = "ok", (reply.prompt_tokens, reply.completion_tokens)
+                self._latency.observe(time.perf_counter() - began, {"agent": node.id})
+                return reply
+            except CallFailed as error:
+                billed = error.billed or billed
+                raise
+            except asyncio.CancelledError:
+                outcome = "cancelled"
+                raise
+            finally:
+                self._calls.inc(1, {"agent": node.id, "outcome": outcome})
+                for kind, tokens in zip(("prompt", "completion"), billed, strict=True):
+                    if tokens:
+                        self._tokens.inc(tokens, {"agent": node.id, "kind": kind})
+
+        return attempt

@@ -1,0 +1,107 @@
+"""One version of a team, answering requests in this process.
+
+A replica is an async actor already. Actors for its agents would add a hop to each call, and seconds to each start.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+from beam_ray.data.cases import as_text
+from beam_ray.engine.agent import Attempt
+from beam_ray.engine.gate import Gate
+from beam_ray.engine.runner import Answer, Job, Runner
+from beam_ray.errors import BeamRayError, InputError
+from beam_ray.llm.config import LLMConfig
+from beam_ray.llm.openai import OpenAILLM
+from beam_ray.runtime import prepare
+from beam_ray.serve.errors import ApiError
+from beam_ray.team.node import AgentNode
+from beam_ray.team.team import Team
+
+_CAPS = ("max_tokens", "max_completion_tokens")
+
+
+def required_inputs(team: Team) -> frozenset[str]:
+    templates = [text for node in team.speakers(team.plan) for text in node.templates.values()]
+    return frozenset(name for text in templates for name in text.required) - {"context", "role"}
+
+
+class Service:
+    """Versions share a gate, so an endpoint's limit holds through a rollout. It has no store: nothing is kept."""
+
+    def __init__(
+        self, team: Team, version: str, gate: Gate, reach: Callable[[AgentNode], Attempt] = lambda node: node.respond
+    ) -> None:
+        self.team, self.version = team, version
+        self._gate, self._reach = gate, reach
+        self._speakers, self._required = team.speakers(team.plan), required_inputs(team)
+        prepare(self._speakers)
+        self._runner = lru_cache(maxsize=64)(self._make_runner)
+
+    def share_endpoints(self, replicas: int) -> None:
+        """max_concurrency is for the whole deployment, so each replica takes its part."""
+        limits: dict[str, int] = {}
+        for node in self.team.nodes:
+            limits[node.endpoint] = min(node.settings.max_concurrency, limits.get(node.endpoint, 1 << 30))
+        for agent in self._runner().agents.values():
+            self._gate.limiter(agent).most = max(1, limits[agent.endpoint] // replicas)
+
+    def inputs_for(self, task: str) -> dict[str, str]:
+        """A chat fills the team's one input, whatever that is called."""
+        if len(self._required) > 1:
+            fields = ", ".join(sorted(self._required))
+            raise ApiError(400, "several_inputs", f"This team reads several fields ({fields}). Use POST /run.")
+        return dict.fromkeys({"task", *self._required}, task)
+
+    async def answer(self, inputs: Mapping[str, Any], sampling: Mapping[str, float] | None = None) -> Answer:
+        job, runner = self._job(inputs), self._runner(**sampling or {})
+        try:
+            answer = await runner.answer(job)
+        except BeamRayError as error:
+            raise ApiError.of_failure(str(error)) from None
+        if answer.error:
+            raise ApiError.of_failure(answer.error, answer.failed_agent)
+        return answer
+
+    def _job(self, given: Mapping[str, Any]) -> Job:
+        inputs = {name: value for name, value in given.items() if name != "answer"}  # a label never reaches a prompt
+        if missing := [name for name in sorted(self._required) if inputs.get(name) is None]:
+            message = f"inputs: {', '.join(missing)} is missing. The team reads: {', '.join(sorted(self._required))}."
+            raise ApiError(400, "missing_input", message, "inputs")
+        try:
+            for value in inputs.values():
+                as_text(as_text(value))  # the second look finds half a character inside a list or an object
+        except (InputError, RecursionError) as error:
+            raise ApiError(400, "invalid_value", f"The input cannot be read as text: {error}") from None
+        return Job(inputs)
+
+    def _make_runner(self, **sampling: float) -> Runner:
+        """Sampling options go to every model. A cap goes to those whose reply can be the team's, and only lowers."""
+        team, plan = self.team, self.team.plan
+        final = (*(plan.stop.panel if plan.stop else ()), *(() if plan.decision == "reference" else plan.heard))
+        writers = {team.decider, *map(team.node, final)}
+
+        def adjusted(node: Any) -> Any:
+            asked = {name: value for name, value in sampling.items() if name not in _CAPS or node in writers}
+            return _adjusted(node, asked) if asked and node in self._speakers else node
+
+        team = replace(team, members=tuple(map(adjusted, team.members)), decider=adjusted(team.decider))
+        return Runner(team, self._gate, {node.id: self._reach(node) for node in team.nodes})
+
+
+def _adjusted(node: AgentNode, options: dict[str, float]) -> AgentNode:
+    if not isinstance(node.llm, OpenAILLM):
+        name = next(iter(options))
+        message = f"This team cannot honour {name}: its agent {node.id} is not a model at an endpoint. Leave it out."
+        raise ApiError(400, "unsupported_parameter", message, name)
+    own = node.settings
+    cap = min(own.max_tokens, *(options.pop(name, own.max_tokens) for name in _CAPS))
+    settings = {"max_tokens": cap, "temperature": options.pop("temperature", own.temperature), "options": options}
+    node = copy.copy(node)
+    node.llm = OpenAILLM(LLMConfig.model_validate(settings).over(own))
+    return node

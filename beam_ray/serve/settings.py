@@ -1,0 +1,54 @@
+"""What the owner of a server can set."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, ValidationError
+
+from beam_ray.errors import InputError
+from beam_ray.llm.config import Settings, VariableName
+from beam_ray.team.storage import explain
+
+KEY_VARIABLE = "BEAM_RAY_API_KEY"
+
+
+class ServeSettings(Settings):
+    team: Path
+    """A team.yaml or team.json. It is read again whenever it changes."""
+    name: str = Field(default="team", min_length=1)
+    """The model's name, as clients see it."""
+    base_url: str | None = None
+    """Moves the team's models to this endpoint."""
+    api_key_env: VariableName | None = None
+    """The variable that holds the key that clients must send. By default BEAM_RAY_API_KEY, if that is set."""
+    replicas: int = Field(default=1, ge=0)
+    max_replicas: int | None = Field(default=None, ge=1)
+    """Scale between `replicas` and this many."""
+    max_requests: int = Field(default=256, ge=1)
+    """The requests that one replica works on at once. Any more get a 429."""
+    max_body_bytes: int = Field(default=4 << 20, ge=1)
+    timeout: float = Field(default=600, gt=0)
+    """Seconds for one request."""
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> Self:
+        try:
+            settings = cls.model_validate({name: value for name, value in given.items() if value is not None})
+        except ValidationError as error:
+            raise InputError(explain(error, cls)) from None
+        if settings.max_replicas and settings.max_replicas < settings.replicas:
+            raise InputError(f"max_replicas: it must be at least replicas, which is {settings.replicas}.")
+        if not (settings.replicas or settings.max_replicas):
+            raise InputError("replicas: nothing would answer. Ask for one, or set max_replicas to scale up from zero.")
+        return settings
+
+    def api_key(self) -> str | None:
+        """Read where it is used, so that it is in no config that Serve stores or shows."""
+        key = os.environ.get(self.api_key_env or KEY_VARIABLE, "").strip()
+        if self.api_key_env and not key:
+            raise InputError(f"api_key_env: {self.api_key_env} is not set. Set it: export {self.api_key_env}=...")
+        return key or None
