@@ -16,7 +16,7 @@ from beam_ray.engine.runner import Job, Runner
 from beam_ray.errors import BudgetExhausted, CallFailed, InputError
 from beam_ray.keyed.config import AgentConfig
 from beam_ray.keyed.context import Event, Question
-from beam_ray.keyed.provider import Provider
+from beam_ray.keyed.provider import provider_of
 from beam_ray.keyed.records import LlmResponse, TraceEvent, stable_id
 from beam_ray.keyed.replies import ReplayStore, replay_store
 from beam_ray.runtime import prepare
@@ -30,7 +30,7 @@ class Models:
         need_prices = config.budget_usd is not None
         self.store, self.gate = store, Gate(Budget(config.budget_tokens, config.budget_usd), store)
         self.in_flight: set[asyncio.Task[LlmResponse]] = set()
-        self._provider = Provider(config.provider_factory, need_prices) if config.provider_factory else None
+        self._provider = provider_of(config.provider_factory, need_prices) if config.provider_factory else None
         self._runners = {
             name: Runner(_team(name, source, need_prices), self.gate) for name, source in config.teams.items()
         }
@@ -50,7 +50,7 @@ class Models:
     async def ask_provider(self, model_id: str | None, params: Any, messages: Any, scope: str) -> LlmResponse:
         if not self._provider:
             raise InputError("call_model: there is no model. Set AgentConfig.provider_factory.")
-        reply = await self.gate.ask(self._provider.agent(model_id, params), messages, scope)
+        reply = await self.gate.ask(self._provider(model_id, params), messages, scope)
         return LlmResponse(reply.text, reply.tokens, reply.cut)
 
     async def ask_team(self, name: str, inputs: dict[str, Any], scope: str) -> LlmResponse:

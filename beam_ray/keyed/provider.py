@@ -26,26 +26,25 @@ from beam_ray.team.storage import explain
 
 _CURE = "Give provider_factory a `config` parameter, and it is called with each request's settings."
 
+Provider = Callable[[str | None, dict[str, Any]], Agent]
 
-class Provider:
-    def __init__(self, factory: Callable[..., Any], need_prices: bool) -> None:
-        self._factory, self._need_prices = factory, need_prices
-        parameters = inspect.signature(factory.__init__ if isinstance(factory, type) else factory).parameters  # type: ignore[misc]
-        self._llm = None if "config" in parameters else _made(factory())
-        if self._llm:
-            self._llm.prepare()
-        self._agents = functools.lru_cache(256)(self._agent)
 
-    def agent(self, model_id: str | None, sampling_params: dict[str, Any]) -> Agent:
-        return self._agents(json.dumps([model_id, sampling_params]))
+def provider_of(factory: Callable[..., Any], need_prices: bool) -> Provider:
+    parameters = inspect.signature(factory.__init__ if isinstance(factory, type) else factory).parameters  # type: ignore[misc]
+    shared = None if "config" in parameters else _made(factory())
+    if shared:
+        shared.prepare()
 
-    def _agent(self, choice: str) -> Agent:
+    @functools.lru_cache(256)
+    def agent(choice: str) -> Agent:
         wanted = _settings(*json.loads(choice))
-        llm = _adapted(self._llm, wanted) if self._llm else _made(self._factory(config=wanted))
+        llm = _adapted(shared, wanted) if shared else _made(factory(config=wanted))
+        prepare([AgentNode(id="provider", llm=llm)], need_prices)
         # Stored replies are filed under the node's id. What the user's own model says may depend on its factory.
-        code = "" if isinstance(llm, OpenAILLM) else fingerprint(self._factory)
-        prepare([AgentNode(id="provider", llm=llm)], self._need_prices)
+        code = "" if isinstance(llm, OpenAILLM) else fingerprint(factory)
         return Agent(AgentNode(id=f"provider {choice} {code}", llm=llm))
+
+    return lambda model_id, sampling_params: agent(json.dumps([model_id, sampling_params]))
 
 
 def _made(made: Any) -> BaseLLM:
@@ -77,6 +76,7 @@ def _adapted(llm: BaseLLM, wanted: LLMConfig) -> BaseLLM:
         OpenAILLM.__init__(variant := copy.copy(llm), merged)
         if variant.endpoint != llm.endpoint:  # the provider's key would go along
             raise InputError(f"LlmRequest.model_id: {wanted.model_name} is not served at {llm.endpoint}.")
+        variant._clients, variant._headers = llm._clients, llm._headers  # or each new seed would open a connection
         return variant
     kind = type(llm).__name__
     if changed:

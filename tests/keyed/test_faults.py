@@ -7,6 +7,9 @@ import time
 from collections import Counter, defaultdict
 from contextlib import suppress
 
+import pytest
+
+from beam_ray.errors import BeamRayError
 from beam_ray.keyed import AgentConfig, AgentEnvelope, Complete, LlmRequest, RunAgent, RunAgentOutputs
 from tests.endpoint import prompt_of
 
@@ -95,3 +98,16 @@ def test_an_event_that_blocks_its_actor_times_out(ray_cluster, monkeypatch):
     monkeypatch.setattr("beam_ray.actors.keyed.GRACE", 0)
     outputs = RunAgent(agent, AgentConfig(timeout=0.1), "ray").run([AgentEnvelope(b"k")])
     assert [error.reason for error in outputs.errors] == ["timeout"]
+
+
+def test_actors_that_never_start_stop_the_run(ray_cluster, monkeypatch):
+    class Unloadable:
+        def __call__(self, ctx):
+            return Complete()
+
+        def __reduce__(self):
+            return os._exit, (1,)
+
+    monkeypatch.setattr("beam_ray.actors.keyed.FAILED_STARTS", 2)
+    with pytest.raises(BeamRayError, match="do not start"):
+        RunAgent(Unloadable(), runtime="ray").run([AgentEnvelope(b"k")])
