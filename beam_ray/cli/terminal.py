@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import sys
 import time
@@ -30,13 +31,14 @@ def complain(*lines: str) -> None:
 
 
 @contextmanager
-def progress_display() -> Iterator[Watcher]:
+def progress_display(resumable: bool = True) -> Iterator[Watcher]:
     """A bar with the running bill on a terminal, and an occasional plain line anywhere else."""
+    can_redraw = sys.stderr.isatty() and os.environ.get("TERM") not in ("dumb", "unknown")
     try:
-        with _bar() if sys.stderr.isatty() else _lines() as watcher:
+        with _bar() if can_redraw else _lines() as watcher:
             yield watcher
     except KeyboardInterrupt:
-        complain("Interrupted. With the same --out, the same command goes on from here.")
+        complain("Interrupted." + " With the same --out, the same command goes on from here." * resumable)
         raise
 
 
@@ -69,7 +71,9 @@ def _bar() -> Iterator[Watcher]:
         bar = display.add_task("starting", total=None, bill="")
 
         def show(progress: Progress) -> None:
-            bill = money(progress.spent.tokens, progress.spent.dollars)
-            display.update(bar, description=progress.phase, total=1.0, completed=min(progress.done, 0.999), bill=bill)
+            if progress.phase:
+                bill = money(progress.spent.tokens, progress.spent.dollars)
+                done = min(progress.done, 0.999)  # a full bar would stop the spinner and the clock
+                display.update(bar, description=progress.phase, total=1.0, completed=done, bill=bill)
 
         yield show

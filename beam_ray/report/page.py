@@ -1,15 +1,79 @@
-"""report.html."""
+"""report.html: one file with no script, made from report.json alone. Its size is bounded, however large the team."""
 
 from __future__ import annotations
 
-import html
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from beam_ray.files import replacing
+from jinja2 import Environment, PackageLoader, StrictUndefined, UndefinedError
+
+from beam_ray.errors import InputError
+from beam_ray.files import check_format, read_json, replacing
+from beam_ray.report import charts
+from beam_ray.report.content import FORMAT, FORMAT_VERSION
+from beam_ray.report.picture import pictures
+from beam_ray.report.summary import Report, dollars
 
 
-def write_page(report: dict[str, Any], path: Path) -> None:
-    paragraphs = "".join(f"<p>{html.escape(line)}</p>" for line in report["summary"] + report["warnings"])
+def write_page(report: Report, path: Path) -> None:
+    templates = Environment(
+        loader=PackageLoader(__package__, ""),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {
+        "whole": _whole,
+        "signed": _signed,
+        "share": _share,
+        "excerpt": _excerpt,
+        "some": _some,
+        "dollars": dollars,
+    }
+    page = templates.get_template("page.html").render(
+        report=report,
+        pictures=pictures(report),
+        tradeoff=charts.tradeoff(report),
+        spending=charts.spending(report),
+        agent_worth=charts.agent_worth(report),
+        message_worth=charts.message_worth(report),
+    )
     with replacing(path) as file:
-        file.write(f'<!doctype html><meta charset="utf-8"><title>beam-ray report</title>{paragraphs}')
+        file.write(page)
+
+
+def rebuild_page(folder: Path) -> Path:
+    source = folder if folder.suffix == ".json" and folder.is_file() else folder / "report.json"
+    if not source.is_file():
+        raise InputError(f"{source} does not exist. Name the folder that optimize or sweep wrote with --out.")
+    report, page = read_json(source), source.with_suffix(".html")
+    check_format(source, report, FORMAT, FORMAT_VERSION)
+    try:
+        write_page(report, page)
+    except (LookupError, TypeError, ValueError, AttributeError, UndefinedError) as error:
+        raise InputError(f"{source}: it is damaged ({error!r}). Run the command that wrote it again.") from None
+    return page
+
+
+def _whole(number: float) -> str:
+    return f"{number:,.0f}"
+
+
+def _signed(number: float, digits: int = 1) -> str:
+    return f"{number:+z.{digits}f}".replace("-", "\N{MINUS SIGN}")
+
+
+def _share(part: float) -> str:
+    return f"{part:.1%}".replace(".0%", "%") if part >= 0.001 else f"{100 * part:.2g}%"
+
+
+def _excerpt(value: Any, most: int) -> str:
+    """The start and the end, since a reply tends to end with its answer."""
+    text, half = str(value).strip(), most // 2
+    return text if len(text) <= most + 40 else f"{text[:half]} [… {len(text) - 2 * half:,} characters …] {text[-half:]}"
+
+
+def _some(names: Sequence[str], most: int) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

@@ -7,17 +7,12 @@ from typing import Any
 Report = dict[str, Any]
 
 
+def dollars(usd: float) -> str:
+    return f"${usd:,.2f}" if abs(usd) >= 0.1 else f"${usd:.2g}" if abs(usd) >= 1e-4 else f"${usd:.6f}"
+
+
 def money(tokens: float, usd: float | None) -> str:
-    dollars = (
-        ""
-        if usd is None or not tokens
-        else f" (${usd:,.2f})"
-        if usd >= 1
-        else f" (${usd:.2g})"
-        if usd >= 1e-4
-        else f" (${usd:.6f})"
-    )
-    return f"{tokens:,.0f} tokens{dollars}"
+    return f"{tokens:,.0f} tokens" + ("" if usd is None or not tokens else f" ({dollars(usd)})")
 
 
 def points(gain: dict[str, float]) -> str:

@@ -1,0 +1,90 @@
+"""The commands that get a team ready."""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Argument, Option
+
+from beam_ray.cli import options as o
+from beam_ray.errors import BeamRayError
+
+if TYPE_CHECKING:
+    from beam_ray.commands.check import Probe
+    from beam_ray.commands.inputs import Examples
+
+Topology = Literal["full_connected", "debate", "chain", "star", "layered", "random"]
+
+
+def init(
+    folder: Annotated[Path, Argument(help="Where to write them.")] = Path(),
+    topology: Annotated[Topology, Option(help="Who reads whom.")] = "debate",
+    model: Annotated[str, Option(help="The model's name at the endpoint.")] = "gpt-4o-mini",
+    base_url: Annotated[str | None, Option(help="An OpenAI-compatible endpoint, in place of OpenAI's.")] = None,
+) -> None:
+    """Write a commented team and sample data to start from."""
+    from beam_ray.cli import terminal
+    from beam_ray.commands import init as command
+
+    team, data, schema = (shlex.quote(str(path)) for path in command.init(folder, topology, model, base_url))
+    terminal.say(
+        f"Wrote {team}, {command.SAMPLE_ROWS} sample tasks in {data}, and {schema} for your editor. Next:",
+        "",
+        f"  beam-ray check {team} --data {data}",
+        f'  beam-ray run {team} --task "What is 17 times 23?" --trace',
+        f"  beam-ray optimize {team} --data {data} --dry-run",
+    )
+
+
+def check(
+    team: o.Team,
+    data: Annotated[Path | None, Option(help="Check this file of tasks against the team too.")] = None,
+    offline: Annotated[
+        bool, Option("--offline", help="Check the files alone: no key is needed, and no model is called.")
+    ] = False,
+    task_field: o.TaskField = None,
+    answer_field: o.AnswerField = None,
+    base_url: o.BaseUrl = None,
+) -> None:
+    """Validate a team and its data, and try each model once."""
+    from beam_ray.cli import terminal
+    from beam_ray.commands import inputs
+    from beam_ray.commands.check import probe_models
+    from beam_ray.report.content import describe
+
+    loaded = inputs.team_from(team, base_url)
+    terminal.say(f"ok      {team}: {describe(loaded, loaded.plan)}")
+    if idle := [node.id for agent, node in enumerate(loaded.members) if agent not in loaded.full.agents]:
+        terminal.say(f"note    never called, as no reply of theirs reaches the decision: {', '.join(idle)}")
+    if data:
+        examples = inputs.examples_for(loaded, data, task_field, answer_field)
+        terminal.say(*_of_data(data, examples, loaded.scorer.name if loaded.scorer else "judge"))
+    if offline:
+        return
+    probes = probe_models(loaded)
+    for probe in probes:
+        terminal.say(_of_probe(probe))
+    if failed := sum(probe.error is not None for probe in probes):
+        raise BeamRayError(f"{failed} of {len(probes)} models gave no reply.")
+
+
+def _of_data(path: Path, examples: "Examples", scorer: str) -> list[str]:
+    is_labelled = examples.cases[0].answer is not None
+    notes = {
+        "no row has an answer, so a search measures agreement with the team as written": not is_labelled,
+        f"{examples.duplicates:,} rows repeat another, and a search counts them once": examples.duplicates,
+        f"{examples.unlabelled:,} rows have no answer, and a search leaves them out": examples.unlabelled,
+    }
+    found = f"ok      {path}: {len(examples.cases):,} cases, scored by {scorer}"
+    return [found, *(f"note    {note}" for note, applies in notes.items() if applies)]
+
+
+def _of_probe(probe: "Probe") -> str:
+    if probe.error is not None:
+        cause = probe.error.removeprefix(f"{probe.model}: ")
+        return f"FAILED  {probe.model}, for {', '.join(probe.agents)}\n        {cause}"
+    usage = "but reported no usage" if probe.tokens is None else f"for {probe.tokens:,} tokens"
+    return f"ok      {probe.model}: replied in {probe.seconds:.1f} s, {usage}"
+
+
+COMMANDS = (init, check)

@@ -1,0 +1,128 @@
+"""The team as a picture: a row for each agent, a column for each round, and a line for each message."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections import defaultdict
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from beam_ray.report.summary import Report
+from beam_ray.team.plan import DECISION, Call, Edge, Plan, Stop
+
+ROW, COLUMN, TOP, RADIUS = 30, 76, 40, 7
+LONGEST_NAME, LETTER = 16, 7.4  # in characters, and the width of one
+MOST_LINES = 600  # kept, and as many removed. More would be a blur, and a heavy one
+MOST_ARROWS = 40
+
+
+class Dot(NamedTuple):
+    name: str
+    x: int
+    y: int
+    state: str  # runs, if-needed or removed
+    reads: list[str]
+    lines: list[str]  # SVG paths, from the calls that it reads
+
+
+class Picture(NamedTuple):
+    width: int
+    height: int
+    rows: list[tuple[str, str, int, bool]]  # an agent's name, its label, its y, and whether it runs
+    columns: list[int]
+    dots: list[Dot]
+    decision: Dot
+    method: str
+    removed: str  # one SVG path
+    ink: float  # the more lines, the fainter each
+    has_arrows: bool
+    is_thinned: bool
+
+
+def pictures(report: Report) -> dict[str, Picture]:
+    """`before`, and `after` if a lean team was adopted."""
+    grid = _Grid([agent["name"] for agent in report["agents"]], report["rounds"])
+    before = grid.plan(report["plans"]["before"])
+    drawn = {"before": grid.draw(before, before)}
+    if report["verdict"] == "adopted":
+        drawn["after"] = grid.draw(grid.plan(report["plans"]["after"]), before)
+    return drawn
+
+
+class _Grid:
+    def __init__(self, agents: list[str], rounds: int) -> None:
+        self._agents, self._rounds = agents, rounds
+        self._names = {Call(r, a): f"{name}@{r + 1}" for r in range(rounds) for a, name in enumerate(agents)}
+        self._left = round(LETTER * min(LONGEST_NAME, max(map(len, agents)))) + 26
+        self._column = COLUMN if rounds > 2 else COLUMN + 28
+
+    def plan(self, saved: dict[str, Any]) -> Plan:
+        call = {name: call for call, name in self._names.items()}.__getitem__
+        messages = frozenset(Edge(call(a), call(b)) for b, sources in saved["calls"].items() for a in sources)
+        stop = saved["stop"] and Stop(tuple(map(call, saved["stop"]["panel"])), saved["stop"]["lead"])
+        return Plan(messages, tuple(map(call, saved["heard"])), saved["decision"], stop)
+
+    def draw(self, plan: Plan, written: Plan) -> Picture:
+        kept = _edges(plan)
+        removed, certain = _edges(written) - kept, set(plan.certain)
+        reads, lines = defaultdict(list), defaultdict(list)
+        for source, target in sorted(kept):
+            reads[target].append(self._names[source])
+        for edge in _thinned(kept):
+            lines[edge.target].append(self._line(edge))
+
+        def dot(call: Call, name: str, state: str) -> Dot:
+            return Dot(name, *self._place(call), state, reads[call], lines[call])
+
+        def state(call: Call) -> str:
+            return "runs" if call in certain else "if-needed" if call in plan.reads else "removed"
+
+        return Picture(
+            width=self._place(DECISION)[0] + 34,
+            height=TOP + ROW * len(self._agents) + 6,
+            rows=[(name, _label(name), TOP + ROW * a, a in plan.agents) for a, name in enumerate(self._agents)],
+            columns=[self._place(Call(r, 0))[0] for r in range(self._rounds)],
+            dots=[dot(call, name, state(call)) for call, name in self._names.items()],
+            decision=dot(DECISION, "the decision", "runs"),
+            method={"reference": "model", "majority": "vote", "direct": "direct"}[plan.decision],
+            removed="".join(map(self._line, _thinned(removed))),
+            ink=round(max(0.16, min(0.85, 3.6 / math.sqrt(len(kept)))), 2),
+            has_arrows=len(kept) <= MOST_ARROWS,
+            is_thinned=max(len(kept), len(removed)) > MOST_LINES,
+        )
+
+    def _place(self, call: Call) -> tuple[int, int]:
+        if call == DECISION:
+            return self._left + self._column * self._rounds, TOP + ROW * (len(self._agents) - 1) // 2
+        return self._left + self._column * call.round, TOP + ROW * call.agent
+
+    def _line(self, edge: Edge) -> str:
+        (x, y), (end_x, end_y) = self._place(edge.source), self._place(edge.target)
+        if edge.kind == "spatial":  # an arc beside the column, wider for a longer reach
+            bulge = x + min(54, 8 + round(12 * math.sqrt(abs(end_y - y) / ROW)))
+            step = 4 if end_y > y else -4
+            return f"M{x + 5} {y + step}C{bulge} {y + 3 * step} {bulge} {end_y - 3 * step} {x + 7} {end_y - step}"
+        path, turn = f"M{x + RADIUS} {y}", end_x - self._column
+        if x < turn:  # it skips a round, so it runs between two rows to miss that round's calls
+            y += ROW // 2 if end_y > y else -ROW // 2
+            path += f"Q{x + 22} {y} {x + 44} {y}H{turn + RADIUS}"
+            x = turn + RADIUS
+        middle = (x + end_x) // 2
+        return f"{path}C{middle} {y} {middle} {end_y} {end_x - RADIUS - 2} {end_y}"
+
+
+def _edges(plan: Plan) -> set[Edge]:
+    """A stopping rule's panel feeds the decision too."""
+    return {*plan.edges, *(Edge(call, DECISION) for call in (plan.stop.panel if plan.stop else ()))}
+
+
+def _thinned(edges: Collection[Edge]) -> list[Edge]:
+    """At most MOST_LINES, spread evenly over the picture."""
+    ordered = sorted(edges)
+    return ordered if len(ordered) <= MOST_LINES else sorted(random.Random(0).sample(ordered, MOST_LINES))
+
+
+def _label(name: str) -> str:
+    """Copies of an agent differ at the end of their names, so that is kept."""
+    return name if len(name) <= LONGEST_NAME else f"{name[: LONGEST_NAME - 6]}…{name[-5:]}"
