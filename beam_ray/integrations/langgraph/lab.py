@@ -1,0 +1,133 @@
+"""Runs a graph under a plan, for the search.
+
+Each decorated node is an agent of a one-round team with no messages, and a plan hears those that run. To the gate,
+a whole run of the graph is one call: it is reserved, retried, settled and stored as one.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+
+from beam_ray.engine.agent import Agent
+from beam_ray.engine.gate import Gate, Tab
+from beam_ray.engine.ledger import Bill
+from beam_ray.engine.runner import Answer, Job, Runner
+from beam_ray.engine.scheduler import Memo, Turn
+from beam_ray.errors import BudgetExhausted, CallFailed, InputError
+from beam_ray.integrations.langchain.failures import causes_of, endpoint_failure
+from beam_ray.integrations.langgraph.app import App
+from beam_ray.integrations.langgraph.meter import Meter, metering
+from beam_ray.llm.base import Reply
+from beam_ray.team.plan import Call, Plan
+from beam_ray.team.team import Team
+
+# A node that ends a loop may be the one that is skipped. Such a run is stopped at this multiple of the longest full one.
+RUNAWAY = 3
+SILENT_RUNS = 10  # without a token, after which the graph is taken to report none
+
+
+class OutOfBudget(CallFailed):
+    """Unlike BudgetExhausted, it tells the gate what the stopped run has cost."""
+
+
+class GraphLab(Runner):
+    def __init__(self, app: App, team: Team, gate: Gate) -> None:
+        """The last member of `team` stands for the nodes that are not decorated."""
+        super().__init__(team, gate)
+        self._app, self._agent = app, Agent(team.members[-1], self._attempt)
+        self._running: set[Meter] = set()
+        self._runs = self._most_tokens = self._most_steps = 0
+        self.crashes: dict[Plan, str] = {}  # the first of each lean plan
+
+    def skipped(self, plan: Plan) -> list[str]:
+        return [node.id for agent, node in enumerate(self.team.members) if agent not in plan.agents]
+
+    async def measure(self, jobs: Sequence[Job], width: int | None = None) -> list[Answer]:
+        return await super().measure(jobs, width or self._agent.node.settings.max_concurrency)
+
+    async def answer(self, job: Job, memo: Memo | None = None) -> Answer:
+        """A lean run that crashes scores 0. A run that an endpoint failed, or a full one that crashes, has no score."""
+        plan, tab = job.plan or self.team.full, Tab()
+        request = {"graph": self._app.identity, "row": job.inputs, "skipped": self.skipped(plan)}
+        try:
+            run = json.loads((await self.gate.ask(self._agent, request, f"{job.scope}/{job.sample}", tab)).text)
+            output, score = run.get("output", ""), None
+            if "crash" in run:
+                self.crashes.setdefault(plan, run["crash"])
+                score = 0.0
+            elif job.label is not None:
+                score = await self._score(job, job.label, output, tab)
+        except (BudgetExhausted, CallFailed) as error:
+            failed = None if isinstance(error, BudgetExhausted | OutOfBudget) else "the graph"
+            return Answer(None, None, None, Bill(), tab.paid, 0, [], str(error), failed)
+        if plan == self.team.full:
+            self._learn_limits(run)
+        turns = [self._turn(call, run) for call in plan.heard]
+        return Answer(output, self.team.extract(output), score, self._cost(turns), tab.paid, run["steps"], turns)
+
+    def _turn(self, call: Call, run: dict[str, Any]) -> Turn:
+        """Each has the text of the whole run: only if all of that repeats would another sample tell nothing."""
+        return Turn(call, Reply(run["said"], *run["tokens"].get(self.team.node(call).id, ())), 0.0)
+
+    def _learn_limits(self, run: dict[str, Any]) -> None:
+        self._runs += 1
+        self._most_steps = max(self._most_steps, run["steps"])
+        self._most_tokens = max(self._most_tokens, sum(read + written for read, written, _ in run["tokens"].values()))
+        if self._runs >= SILENT_RUNS and not self._most_tokens:
+            raise InputError(
+                "the graph reports no tokens, so there is nothing to save and no budget can hold. Call its models "
+                "through LangChain, or call report_usage in each node that does not."
+            )
+
+    async def _attempt(self, request: Any) -> Reply:
+        is_lean = bool(request["skipped"])
+        check, most_written = self._check_lean if is_lean else self._check_budget, self._agent.node.settings.max_tokens
+        meter = Meter(self._app.nodes, check, most_written)
+        config: RunnableConfig = {"callbacks": [meter]}
+        if is_lean:
+            config["recursion_limit"] = RUNAWAY * self._most_steps + 10
+        token = metering.set(meter)
+        self._running.add(meter)
+        try:
+            run: dict[str, Any] = {"output": await self._app.run(request["row"], request["skipped"], config)}
+        except Exception as error:
+            said = f"{type(error).__name__}: {error}".partition("\n")[0][:300]
+            failure = endpoint_failure(error, "the graph's model")
+            if not failure and (not is_lean or any(cause in meter.failures for cause in causes_of(error))):
+                failure = CallFailed(said)
+            if isinstance(failure, CallFailed):
+                read, written = meter.billed
+                failure.billed = read, written + most_written * (failure.billed is None)
+            if failure:
+                raise failure from None
+            run = {"crash": said}
+        finally:
+            self._running.discard(meter)
+            metering.reset(token)
+        run |= {
+            "tokens": meter.by_node,
+            "steps": meter.steps,
+            "said": "".join(sorted(meter.replies)) + run.get("output", ""),
+        }
+        reply = Reply(json.dumps(run), *meter.billed)
+        if "output" in run:
+            self._agent.saw(reply, (0, 0))  # from now on, reserve twice the dearest run
+        return reply
+
+    def _check_budget(self, meter: Meter) -> None:
+        """Nothing caps a run, so it can outgrow its reservation. Its next model call is then the place to stop."""
+        ledger, running = self.gate.ledger, self._running.copy()
+        bill = ledger.spent
+        for each in running:
+            bill = bill.plus(self._agent.bill(each.prompt_tokens, each.completion_tokens))
+        if meter not in running or ledger.budget.share(bill) >= 1:  # a thread may outlive its run
+            raise OutOfBudget(f"the budget of {ledger.budget} is spent")
+
+    def _check_lean(self, meter: Meter) -> None:
+        self._check_budget(meter)
+        if meter.total_tokens > RUNAWAY * self._most_tokens:
+            raise RuntimeError(f"it was stopped at {RUNAWAY} times the tokens of the dearest full run")
