@@ -1,0 +1,79 @@
+"""The check on what goes into a workflow and what comes out: a JSON Schema, a pydantic model or nothing."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, TypeAlias
+
+import jsonschema
+import referencing
+import referencing.exceptions
+from pydantic import BaseModel, ValidationError
+
+from beam_ray.errors import InputError
+
+SchemaSource: TypeAlias = Mapping[str, Any] | type[BaseModel] | None
+
+
+class Schema:
+    def __init__(self, source: SchemaSource, subject: str) -> None:
+        self.source, self._subject = source, subject
+        self.fields: Collection[str] = ()
+        self.is_closed = False  # whether no other field can get past it
+        if isinstance(source, type) and issubclass(source, BaseModel):
+            self.fields, self.is_closed = list(source.model_fields), source.model_config.get("extra") != "allow"
+        elif isinstance(source, Mapping):
+            try:
+                _dialect(source).check_schema(source)
+            except jsonschema.SchemaError as error:
+                raise _refusal(f"{subject}_schema", error.absolute_path, error.message) from None
+            self.fields = [*source.get("properties", ()), *source.get("required", ())]
+            self.is_closed = source.get("additionalProperties") is False and "patternProperties" not in source
+        elif source is not None:
+            raise InputError(f"{subject}_schema: expected a JSON Schema as a dict, or a pydantic model's class.")
+
+    def admitted(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
+        """`values`, less the fields that it has no place for."""
+        aliases = [field.alias for field in getattr(self.source, "model_fields", {}).values()]
+        return {name: value for name, value in values.items() if not self.is_closed or name in [*self.fields, *aliases]}
+
+    def check(self, value: Any) -> Any:
+        """The value, as an instance if the schema is a model."""
+        if self.source is None:
+            return value
+        if isinstance(self.source, type):
+            try:
+                return self.source.model_validate(value, from_attributes=True, by_name=True)
+            except ValidationError as error:
+                first = error.errors()[0]
+                raise _refusal(self._subject, first["loc"], first["msg"]) from None
+        dialect = _dialect(self.source)
+        # The default registry would fetch a $ref from the network.
+        validator = dialect(self.source, registry=referencing.Registry(), format_checker=dialect.FORMAT_CHECKER)
+        try:
+            problem = jsonschema.exceptions.best_match(validator.iter_errors(_plain(value)))
+        except referencing.exceptions.Unresolvable as error:
+            raise InputError(f"{self._subject}_schema: $ref {error.ref} is not in it. Put it under $defs.") from None
+        if problem:
+            raise _refusal(self._subject, problem.absolute_path, problem.message)
+        return value
+
+
+def _dialect(schema: Mapping[str, Any]) -> Any:
+    return jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
+
+
+def _plain(value: Any) -> Any:
+    """jsonschema knows only a dict as an object, and only a list as an array."""
+    if isinstance(value, BaseModel):
+        return value.model_dump(mode="json")
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    return [_plain(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def _refusal(subject: str, path: Iterable[Any], message: str) -> InputError:
+    if len(message) > 300:  # it begins with the whole value, and ends with the cause
+        message = f"{textwrap.shorten(message[:200], 100)} {message[-150:]}"
+    return InputError(f"{'.'.join([subject, *map(str, path)])}: {message}.")
