@@ -13,7 +13,7 @@ from beam_ray.actors.cluster import connected
 from beam_ray.keyed import ActivationContext, AgentConfig, AgentEnvelope, Complete, LlmRequest, RunAgent
 from beam_ray.llm.base import Messages
 
-KEYS, SIZES = 1_000, (1, 1_000, 100_000)
+KEYS, SIZES = 1_000, (1, 1_000, 50_000)
 
 
 class Instant(BaseLLM):
