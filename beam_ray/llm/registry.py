@@ -11,6 +11,7 @@ from typing import Any, ClassVar, TypeVar
 from beam_ray.errors import InputError
 from beam_ray.llm.base import BaseLLM, Messages, Reply
 from beam_ray.llm.config import LLMConfig
+from beam_ray.llm.local import PREFIX, LocalLLM
 from beam_ray.llm.openai import OpenAILLM
 from beam_ray.references import fingerprint, name_of, resolve
 
@@ -48,7 +49,8 @@ def make_llm(source: LLMSource | None, defaults: LLMSource | None = None) -> Bas
     if isinstance(shared, BaseLLM) and not own.model_fields_set:
         return shared
     config = own.over(shared.config if isinstance(shared, BaseLLM) else shared)
-    if isinstance(shared, BaseLLM) and not isinstance(shared, OpenAILLM) and not (own.model_name or own.factory):
+    built_from_settings = isinstance(shared, OpenAILLM | LocalLLM)
+    if isinstance(shared, BaseLLM) and not built_from_settings and not (own.model_name or own.factory):
         variant = copy.copy(shared)
         variant.config = config
         return variant
@@ -56,7 +58,7 @@ def make_llm(source: LLMSource | None, defaults: LLMSource | None = None) -> Bas
         return FactoryLLM(resolve(config.factory), config)
     if config.model_name in LLMRegistry._classes:
         return FactoryLLM(LLMRegistry._classes[config.model_name], config)
-    return OpenAILLM(config)
+    return LocalLLM(config) if (config.model_name or "").startswith(PREFIX) else OpenAILLM(config)
 
 
 def _parsed(source: LLMSource | None) -> BaseLLM | LLMConfig:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from beam_ray.errors import BeamRayError, CallFailed, EndpointError, RateLimited, TryAgain
 from beam_ray.llm.base import Messages, Reply, without_thinking
 
+_CUT_SHORT = "the reply reached max_tokens before any answer. Raise llm.max_tokens"
 _TOO_LONG = re.compile(
     r"context[ _](length|size|window)|maximum (model|context) length|(prompt|input) is too long|too many tokens"
     r"|string_above_max_length|request too large|max_model_len"
@@ -37,13 +38,18 @@ def read_completion(body: Any, messages: Messages, hide: Callable[[str], str]) -
         raise TryAgain(f"the response is not a chat completion: {hide(str(body))[:200]}", billed) from None
     if message.get("refusal") or finish == "content_filter":
         raise CallFailed(f"the model refused: {message.get('refusal') or 'content filter'}", billed)
-    text = without_thinking(content)
-    if not text.strip():
-        if finish == "length":
-            raise CallFailed("the reply reached max_tokens before any answer. Raise llm.max_tokens", billed)
-        raise TryAgain("the reply was empty", billed)
+    text = answer_in(content, finish == "length", billed)
     reply = Reply(text, *billed) if billed else Reply.unmetered(messages, content)._replace(text=text)
     return reply._replace(cut=True) if finish == "length" else reply
+
+
+def answer_in(content: str, cut: bool, billed: tuple[int, int] | None) -> str:
+    """What a model wrote, less its thinking. To have written nothing else is a failure."""
+    if (text := without_thinking(content)).strip():
+        return text
+    if cut:
+        raise CallFailed(_CUT_SHORT, billed)
+    raise TryAgain("the reply was empty", billed)
 
 
 def _usage(body: Any) -> tuple[int, int] | None:

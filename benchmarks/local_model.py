@@ -1,0 +1,37 @@
+"""A local: model with batching, against one request at a time. The argument is another model or folder."""
+
+import asyncio
+import sys
+import time
+
+from beam_ray import LLMRegistry
+from beam_ray.llm.local_server import server_for
+
+MODEL, REQUESTS, TARGET = "HuggingFaceTB/SmolLM2-135M-Instruct", 32, 3
+
+
+async def tokens_per_second(model: str, requests: int, at_once: int) -> float:
+    """The requests differ in prompt, temperature and max_tokens."""
+    room = asyncio.Semaphore(at_once)
+
+    async def ask(number: int) -> int:
+        llm = LLMRegistry.get(f"local:{model}", temperature=number % 3 / 2, max_tokens=24 + 8 * (number % 4))
+        async with room:
+            task = f"Tell a story about {number + 2} {'very ' * (number % 5)}small boats."
+            return (await llm.complete([{"role": "user", "content": task}])).completion_tokens
+
+    start = time.perf_counter()
+    return sum(await asyncio.gather(*map(ask, range(requests)))) / (time.perf_counter() - start)
+
+
+def main(model: str = MODEL) -> None:
+    server = server_for(LLMRegistry.get(f"local:{model}").checkpoint)  # keeps it loaded
+    asyncio.run(tokens_per_second(model, 4, 4))
+    alone, batched = (asyncio.run(tokens_per_second(model, REQUESTS, at_once)) for at_once in (1, REQUESTS))
+    print(f"{model} on {server.model.device}, {REQUESTS} requests")
+    print(f"one at a time  {alone:7.1f} tokens/s")
+    print(f"batched        {batched:7.1f} tokens/s, {batched / alone:.1f} times (target: {TARGET})")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
