@@ -114,8 +114,15 @@ def test_an_endpoints_failure_is_no_evidence_against_a_plan(endpoint):
     app = chat_app(endpoint)
     plan = optimize_graph(app, [{"task": str(n), "answer": n} for n in range(24)], "number", **LENIENT)
     assert plan.skipped == ["muse"] and plan.report["spent_tokens"] == endpoint.tokens
-    assert sum(plan.report["failures"].values()) == len(refused) > 0 and plan.report["crashes"] == []
+    assert sum(plan.report["failures"].values()) == len(refused) > 0
+    assert all("solve" in crash["skipped"] for crash in plan.report["crashes"])
     assert len(apply_beam_masks(app, plan).invoke({"messages": ["1"]})["messages"]) == 2
+
+
+def test_a_first_run_that_is_dearer_than_the_budget_is_stopped(endpoint):
+    endpoint.respond = lambda body: "word " * 700
+    plan = optimize_graph(chat_app(endpoint), [{"task": "1", "answer": "1"}], budget_tokens=2000)
+    assert plan.report["reason"] == "budget" and 0 < endpoint.tokens == plan.report["spent_tokens"] <= 2000
 
 
 def test_a_wrong_key_stops_the_search(endpoint):

@@ -125,7 +125,7 @@ def test_a_skip_condition_follows_a_strategy():
     strategy.graph.adopt(Plan(frozenset(), (Call(0, 2),), "direct"))
     assert "result" not in app.invoke({"custom_field": ""})
     assert app.invoke({"beam_masks": {"solver": True}})["result"] == "solved"
-    assert apply_beam_masks(in_a_row(solver=logger("solver")).compile(), strategy).invoke({})["log"] == []
+    assert apply_beam_masks(in_a_row(solver=logger("solver")).compile(), strategy).invoke({"log": []})["log"] == []
 
 
 def test_a_saved_plan_applies_and_a_wrong_one_is_refused(tmp_path):

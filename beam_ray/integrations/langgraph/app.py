@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
+from langchain_core.messages import HumanMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import merge_configs
 from langgraph.pregel import Pregel
@@ -48,9 +49,10 @@ class App:
         state = await self._graph.ainvoke(self._inputs(dict(row)), config, context=self._context)
         if isinstance(state, Mapping) and state.get("__interrupt__"):
             raise RuntimeError("the graph stopped at an interrupt, which a search cannot answer")
-        result = text_of(self._output(state) if callable(self._output) else state[self._output])
-        if result is None:
-            raise RuntimeError("the graph gave no output")
+        result = self._output(state) if callable(self._output) else state[self._output]
+        if result is None or (isinstance(result, list) and result and isinstance(result[-1], HumanMessage)):
+            raise RuntimeError("the graph gave no output")  # the question itself could pass for an answer
+        result = text_of(result)
         if not isinstance(result, str):
             result = json.dumps(to_jsonable_python(result, fallback=str), ensure_ascii=False)
         return without_thinking(result)

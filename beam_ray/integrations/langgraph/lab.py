@@ -25,7 +25,7 @@ from beam_ray.llm.base import Reply
 from beam_ray.team.plan import Call, Plan
 from beam_ray.team.team import Team
 
-# A node that ends a loop may be the one that is skipped. Such a run is stopped at this multiple of the longest full one.
+# A node that ends a loop may be the one that is skipped. Such a run stops at this multiple of the longest full one.
 RUNAWAY = 3
 SILENT_RUNS = 10  # without a token, after which the graph is taken to report none
 
@@ -119,11 +119,12 @@ class GraphLab(Runner):
         return reply
 
     def _check_budget(self, meter: Meter) -> None:
-        """Nothing caps a run, so it can outgrow its reservation. Its next model call is then the place to stop."""
+        """Nothing caps a run. The first, and one that has outgrown all others, must have room for each further call."""
         ledger, running = self.gate.ledger, self._running.copy()
-        bill = ledger.spent
+        bill, is_unforeseen = ledger.spent, meter.total_tokens >= self._most_tokens
         for each in running:
-            bill = bill.plus(self._agent.bill(each.prompt_tokens, each.completion_tokens))
+            used = each.billed if is_unforeseen else (each.prompt_tokens, each.completion_tokens)
+            bill = bill.plus(self._agent.bill(*used))
         if meter not in running or ledger.budget.share(bill) >= 1:  # a thread may outlive its run
             raise OutOfBudget(f"the budget of {ledger.budget} is spent")
 

@@ -9,6 +9,7 @@ from uuid import UUID, uuid4
 
 from langchain_core.outputs import LLMResult
 
+from beam_ray.engine.agent import TOKENS_PER_REQUEST
 from beam_ray.integrations.langchain.callbacks import LangChainCallbackHandler
 from beam_ray.integrations.langgraph.nodes import speaking
 
@@ -47,9 +48,13 @@ class Meter(LangChainCallbackHandler):
         self.steps = max(self.steps, (metadata or {}).get("langgraph_step", 0))
 
     def on_llm_start(self, serialized: dict[str, Any], prompts: list[str], *, run_id: UUID, **kwargs: Any) -> None:
-        self.check(self)
         cap = (kwargs.get("metadata") or {}).get("ls_max_tokens") or self._most_written
-        self._flying[run_id] = sum(map(len, prompts)) // 3, cap
+        self._flying[run_id] = TOKENS_PER_REQUEST + len("".join(prompts).encode(errors="replace")), cap
+        try:
+            self.check(self)
+        except Exception:
+            del self._flying[run_id]
+            raise
         super().on_llm_start(serialized, prompts, run_id=run_id, **kwargs)
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
