@@ -1,0 +1,98 @@
+"""What a sweep has started and finished, on the node of --out. Tune's own snapshots are pickles, and are never read."""
+
+from __future__ import annotations
+
+import itertools
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from beam_ray.files import check_format, read_json, write_json
+from beam_ray.search.evidence import Evidence, Record
+from beam_ray.search.sweep.trial import Brief, Standing
+from beam_ray.team.config import OptimizationConfig
+from beam_ray.team.storage import plan_from_json, plan_to_json
+from beam_ray.team.team import Team
+
+FORMAT, FORMAT_VERSION = "beam-ray trial", 1
+
+
+@dataclass
+class Entry:
+    brief: Brief
+    status: str = "unfinished"  # or completed, stopped, failed
+    standing: Standing | None = None
+    spent_tokens: int = 0
+    facts: dict[str, Any] = field(default_factory=dict)  # node, device, started, seconds; error
+
+    @property
+    def has_ended(self) -> bool:
+        """A failed trial has not: the same command tries it again."""
+        return self.status in ("completed", "stopped")
+
+    @property
+    def committed(self) -> float:
+        return self.standing.used if self.has_ended and self.standing else self.brief.allowance
+
+    def row(self) -> dict[str, Any]:
+        """For the report's table. Utility and gain are in points."""
+        settings, best = dict(self.brief.settings), self.standing
+        return {
+            "trial": self.brief.number,
+            "strategy": settings.pop("strategy"),
+            "settings": {name: round(v, 3) if isinstance(v, float) else v for name, v in settings.items()},
+            "status": self.status,
+            "utility": best and round(100 * best.utility, 2),
+            "gain": best and round(100 * best.gain, 2),
+            "token_share": best and round(best.token_share, 4),
+            "spent_tokens": self.spent_tokens,
+            "node": None,
+            **self.facts,
+        }
+
+
+class Journal:
+    """One file for each trial."""
+
+    def __init__(self, folder: Path, team: Team, settings: OptimizationConfig) -> None:
+        self.folder, self._team, self._settings = folder, team, settings
+        paths = itertools.takewhile(Path.exists, map(self._path, itertools.count(1)))
+        self.entries = {entry.brief.number: entry for entry in map(self._read, paths)}
+
+    def save(self, entry: Entry) -> None:
+        self.entries[entry.brief.number] = entry
+        document = vars(entry) | {"brief": entry.brief._asdict(), "standing": None}
+        if entry.standing and entry.has_ended:  # an unfinished trial finds its way back through the reply store
+            document["standing"] = self._to_json(entry.standing)
+        write_json(self._path(entry.brief.number), {"format": FORMAT, "format_version": FORMAT_VERSION} | document)
+
+    def _path(self, number: int) -> Path:
+        return self.folder / f"trial-{number}.json"
+
+    def _read(self, path: Path) -> Entry:
+        check_format(path, saved := read_json(path), FORMAT, FORMAT_VERSION)
+        standing = saved["standing"] and self._from_json(saved["standing"])
+        return Entry(Brief(**saved["brief"]), saved["status"], standing, saved["spent_tokens"], saved["facts"])
+
+    def _to_json(self, standing: Standing) -> dict[str, Any]:
+        names = [node.id for node in self._team.members]
+        # Plans and runs are written as lines of text: there are many, and an unknown price is NaN, which JSON lacks.
+        records = [
+            [
+                json.dumps(plan_to_json(plan, names)),
+                json.dumps([[*where, run] for where, run in record.runs.items()]),
+            ]
+            for plan, record in standing.evidence.records.items()
+        ]
+        proposed = [plan_to_json(plan, names) for plan in standing.proposed]
+        return standing._asdict() | {"proposed": proposed, "evidence": [standing.evidence.cases, records]}
+
+    def _from_json(self, saved: dict[str, Any]) -> Standing:
+        cases, records = saved["evidence"]
+        evidence = Evidence(self._team.full, cases, self._settings)
+        for plan, runs in records:
+            record = Record({(case, sample): run and tuple(run) for case, sample, run in json.loads(runs)})
+            evidence.records[plan_from_json(json.loads(plan), self._team)] = record
+        proposed = [plan_from_json(plan, self._team) for plan in saved["proposed"]]
+        return Standing(**saved | {"proposed": proposed, "evidence": evidence})

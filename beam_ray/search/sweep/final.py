@@ -1,0 +1,30 @@
+"""From the trials' standings to one verdict."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from beam_ray.search.conclusion import conclude
+from beam_ray.search.evaluator import Evaluator
+from beam_ray.search.finding import Finding
+from beam_ray.search.racing import race
+from beam_ray.search.sweep.trial import Standing
+from beam_ray.search.verification import verify
+
+RACE_SHARE, MOST_RACED = 0.25, 12
+
+
+async def final(evaluator: Evaluator, standings: Sequence[Standing]) -> Finding:
+    """The verdict sees every trial's proposals, so its correction for choosing covers the choice among trials too."""
+    evidence = evaluator.evidence
+    for standing in standings:
+        evidence.absorb(standing.evidence)
+        evaluator.failures.update(standing.failures)
+        evaluator.first_error = evaluator.first_error or standing.first_error
+    await evaluator.read_meter(repr([(each.used, each.utility) for each in standings]), evaluator.left)
+    proposed = list(dict.fromkeys(plan for standing in standings for plan in standing.proposed))
+    # A trial with little money leaves good plans half measured.
+    leaders = sorted(filter(evidence.paired, proposed), key=lambda plan: -evidence.utility(plan))[:MOST_RACED]
+    with evaluator.spending(RACE_SHARE):
+        await race(evaluator, leaders, start=1)
+    return await conclude(evaluator, proposed, await verify(evaluator, proposed))

@@ -1,0 +1,149 @@
+"""One search of a sweep. It pauses at each stage of its race, so that a scheduler can end it there."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from beam_ray.engine.runner import Answer, Job
+from beam_ray.search.evaluator import Evaluator
+from beam_ray.search.evidence import TOKENS, Evidence
+from beam_ray.search.racing import STAGES
+from beam_ray.search.run import explore
+from beam_ray.search.strategies import Logits, Training
+from beam_ray.search.sweep.merging import Merged, Push
+from beam_ray.team.plan import Plan
+
+RUNGS = STAGES[1:]  # on fewer cases than these, a weak trial cannot be told from an unlucky one
+LEADERS = 5  # the plans that a trial proposes if it is stopped
+
+
+class Brief(NamedTuple):
+    """What a trial is asked to do. Amounts are shares of the budget."""
+
+    number: int
+    settings: dict[str, Any]
+    allowance: float
+    reserve: float  # kept for the verdict, whatever the other trials do
+
+    @property
+    def is_anchor(self) -> bool:
+        """It repeats what `optimize` would do, and is never stopped."""
+        return self.number == 1 and self.settings["strategy"] == "auto"
+
+
+class Standing(NamedTuple):
+    """Where a trial stands. The three figures are of its best plan."""
+
+    done: bool
+    cases: int  # the most that any of its plans has run on
+    utility: float
+    gain: float
+    token_share: float
+    used: float  # of the budget
+    tokens: int  # paid since its last standing
+    proposed: list[Plan]
+    evidence: Evidence
+    failures: dict[str, int]
+    first_error: str | None
+
+
+class Trial:
+    """It takes over `evaluator`, a copy of the sweep's own, and stands between that and its lab."""
+
+    def __init__(
+        self,
+        evaluator: Evaluator,
+        brief: Brief,
+        push: Callable[[Push], Awaitable[Merged]] | None = None,
+        device: str = "cpu",
+    ) -> None:
+        self._evaluator, self._brief, self._push, self._lab = evaluator, brief, push, evaluator.lab
+        self._training = Training(device=device, exchange=self._exchange if push else None)
+        self._common_weight, self._inherited = evaluator.settings.cost_weight, set(evaluator.evidence.records)
+        seed = evaluator.settings.seed + 1000 * (brief.number - 1)
+        evaluator.settings = evaluator.settings.model_copy(update=brief.settings | {"seed": seed})
+        evaluator.evidence.cost_weight, evaluator.lab = evaluator.settings.cost_weight, self
+        evaluator.failures.clear()
+        if brief.number > 1:
+            evaluator.dice = np.random.default_rng(seed)
+        self._steps, self._rungs = itertools.count(), [rung for rung in RUNGS if rung < evaluator.size]
+        self._tokens, self._start = 0, 0.0
+        self._search: asyncio.Task[list[Plan]] | None = None
+        self._resume = asyncio.Event()
+
+    async def advance(self) -> Standing:
+        """Go on to the next rung, or to the end."""
+        self._paused: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        if self._search:
+            self._resume.set()
+        else:
+            self._search = asyncio.create_task(self._explore())
+        await asyncio.wait([self._search, self._paused], return_when=asyncio.FIRST_COMPLETED)
+        return self._standing(self._search.result() if self._search.done() else None)
+
+    async def close(self) -> None:
+        if self._search:
+            self._search.cancel()
+            await asyncio.gather(self._search, return_exceptions=True)
+
+    async def measure(self, jobs: Sequence[Job], width: int | None = None, /) -> list[Answer]:
+        if self._rungs and (cases := self._cases()) >= self._rungs[0]:
+            self._rungs, self._resume = [rung for rung in self._rungs if rung > cases], asyncio.Event()
+            self._paused.set_result(None)
+            await self._resume.wait()
+        answers = await self._lab.measure(jobs, width)
+        self._tokens += sum(answer.paid.tokens for answer in answers)
+        return answers
+
+    async def allowance(self, step: str, at_most: float, /) -> float:
+        return await self._lab.allowance(step, at_most)
+
+    async def _explore(self) -> list[Plan]:
+        evaluator, brief = self._evaluator, self._brief
+        await evaluator.read_meter(repr(brief), brief.reserve + brief.allowance)
+        self._start = evaluator.left
+        with evaluator.spending(max(0.0, 1 - brief.reserve / evaluator.left) if evaluator.left > 0 else 0.0):
+            return await explore(evaluator, self._training)
+
+    async def _exchange(self, logits: Logits, runs: int) -> Logits | None:
+        """What is merged is log-odds, since the same logit means different odds at each trial's temperature."""
+        assert self._push
+        settings = self._evaluator.settings
+        scale = 1.0 if settings.strategy == "bayesian" else settings.gumbel_temperature
+        odds = {name: logit / scale for name, logit in logits.items()}
+        merged = await self._push(Push(self._brief.number, next(self._steps), odds, runs))
+        return {name: value * scale for name, value in merged.logits.items()} or None
+
+    def _cases(self) -> int:
+        records = self._evaluator.evidence.records
+        return max((len(record.runs) for plan, record in records.items() if plan not in self._inherited), default=0)
+
+    def _standing(self, proposed: list[Plan] | None) -> Standing:
+        evaluator, own = self._evaluator, self._evaluator.evidence
+        # Trials are ranked by the sweep's cost weight. By their own, the one that cares least for cost would win.
+        evidence = Evidence(own.full, own.cases, evaluator.settings)
+        evidence.absorb(own)
+        evidence.cost_weight = self._common_weight
+        tried = [plan for plan, record in own.records.items() if len(record.runs) >= min(STAGES[0], own.cases)]
+        plans = [p for p in tried if p not in self._inherited and evaluator.space.allows(p)]
+        ranked = sorted(filter(evidence.paired, plans if proposed is None else proposed), key=evidence.utility)
+        best = ranked[-1] if ranked else own.full
+        tokens, self._tokens = self._tokens, 0
+        return Standing(
+            done=proposed is not None,
+            cases=self._cases(),
+            utility=evidence.utility(best),
+            gain=evidence.gain(best),
+            token_share=evidence.share(best, TOKENS),
+            used=self._start - evaluator.left,
+            tokens=tokens,
+            proposed=ranked[-LEADERS:] if proposed is None else proposed,
+            evidence=evidence,
+            failures=dict(evaluator.failures),
+            first_error=evaluator.first_error,
+        )
