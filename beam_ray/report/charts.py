@@ -66,7 +66,7 @@ def tradeoff(report: Report) -> Tradeoff | None:
         ("other", "Closest plan", report["closest"]),
         ("baseline", "Best single member", report["best_member"]),
         ("baseline", "Plain vote", report["plain_vote"]),
-        *(("other", point.get("file", "Another plan"), point) for point in report["frontier"]),
+        *(("other", point.get("file", "On the frontier"), point) for point in report["frontier"]),
     ]
     marks: dict[tuple[str, float], Mark] = {}
     for kind, name, point in roles:

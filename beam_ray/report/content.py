@@ -88,8 +88,8 @@ def build_report(
 
 def describe(team: Team, plan: Plan) -> str:
     calls, messages = len(plan.turns), len(plan.messages)
-    counts = f"{'up to ' * bool(plan.stop)}{calls} call{'s' * (calls != 1)}, {messages} message{'s' * (messages != 1)}"
-    return f"{counts}; the answer comes from {speaker(team, plan)}"
+    counts = f"{calls:,} call{'s' * (calls != 1)}, {messages:,} message{'s' * (messages != 1)}"
+    return f"{'up to ' * bool(plan.stop)}{counts}; the answer comes from {speaker(team, plan)}"
 
 
 def speaker(team: Team, plan: Plan) -> str:

@@ -22,6 +22,8 @@ def points(gain: dict[str, float]) -> str:
 def possible_loss(gain: dict[str, float]) -> str:
     if gain["low"] > 0:
         return f"The evidence shows a gain of at least {gain['low']:.1f} points."
+    if gain["high"] < 0:
+        return f"The evidence shows a loss of at least {-gain['high']:.1f} points."
     return f"No gain is proven, and a loss of up to {abs(gain['low']):.1f} points remains possible."
 
 
@@ -57,15 +59,17 @@ def _adopted(report: Report) -> list[str]:
 def _kept(report: Report) -> list[str]:
     closest, cases, max_loss = report["closest"], report["cases"], report["settings"]["max_loss"]
     causes = {
-        "budget": "the budget ran out before a cheaper plan could be checked. Raise it and run the same command",
-        "unscored": "it scores next to nothing, so there is nothing to compare with. Check the scorer and the labels",
+        "budget": "the budget ran out before a cheaper plan could be checked",
+        "unscored": "it scores next to nothing, so there is nothing to compare with",
         "no_candidate": "no cheaper plan is allowed by its shape and your settings",
         "worse": "every cheaper plan that was tried is worse",
         "undecided": f"{cases:,} cases are too few to rule out a loss of {max_loss:g} points",
     }
-    lines = [f"Kept the team as written: {causes[report['reason']]}."]
+    cures = {"budget": ["Raise the budget and run the same command."], "unscored": ["Check the scorer and the labels."]}
+    lines = [f"Kept the team as written: {causes[report['reason']]}.", *cures.get(report["reason"], ())]
     if report["original"]:
-        lines.append(f"Its {report['metric']} on {cases:,} cases is {report['original']['score']:.1f}.")
+        metric = "agreement with itself" if report["metric"] == "agreement" else "accuracy"
+        lines.append(f"Its {metric} on {cases:,} cases is {report['original']['score']:.1f}.")
     if closest and report["reason"] != "unscored":
         gain = closest["gain"]
         lines.append(

@@ -1,0 +1,69 @@
+"""Reports of made-up findings, for the sizes and verdicts that a real search would take too long to reach."""
+
+import math
+import random
+
+from beam_ray.commands.inputs import Examples
+from beam_ray.data.cases import Case
+from beam_ray.engine.ledger import Bill
+from beam_ray.engine.runner import Answer
+from beam_ray.engine.scheduler import Turn
+from beam_ray.llm.base import Reply
+from beam_ray.report.content import build_report
+from beam_ray.search import shapes
+from beam_ray.search.finding import Contrast, Finding, Point
+from beam_ray.search.intervals import Interval
+from beam_ray.team.config import BEAMConfig, OptimizationConfig
+from beam_ray.team.plan import Call
+from beam_ray.team.team import Team
+
+
+def report_of(names, rounds, reason="adopted", text="The answer is 4", metric="accuracy", tokens=9000.0):
+    agents = [{"name": name} for name in names]
+    team = Team.build(BEAMConfig(llm="gpt-4o-mini", agents=agents, num_rounds=rounds, scorer="number"))
+    full, dice = team.full, random.Random(0)
+    calls = [call for call in full.reads if call.agent % 3 == 1]
+    lean = full.without([edge for edge in sorted(full.messages) if dice.random() < 0.85], calls) or full
+    adopted = reason == "adopted"
+
+    def around(estimate, margin=0.03):
+        return Interval(estimate, estimate - margin, estimate + margin)
+
+    def point(plan, share, gain):
+        return Point(plan, 200, 0.8 + gain.estimate, gain, share, share, tokens * share, 0.004 * share, plan.depth)
+
+    def answer(plan, score):
+        turns = [Turn(call, Reply(text), 0.1) for call in plan.turns]
+        return Answer(text, text, score, Bill(), Bill(), plan.depth, turns)
+
+    finding = Finding(lean if adopted else full, reason, metric, cases=0)
+    if reason != "budget":
+        finding.cases, finding.plans_tried = 200, 30
+        finding.original = point(full, 1.0, around(0.0, 0.0))
+        finding.best = point(lean, 0.21, around(0.005 if adopted else -0.04))
+        finding.best_member = point(shapes.alone(Call(0, 0)), 0.012, around(-0.11))
+        finding.plain_vote = point(shapes.vote([Call(0, n) for n in range(len(names))]), 0.13, around(-0.05))
+        finding.frontier = [finding.best_member, finding.best]
+        finding.edge_worth = {edge: around(dice.gauss(0, 0.015)) for edge in full.edges}
+        finding.agent_worth = {agent: around(dice.gauss(0, 0.04)) for agent in full.agents}
+        finding.tokens_by_agent = {
+            "before": {agent: tokens * (1 + dice.random()) / len(names) for agent in full.agents},
+            "after": {agent: tokens * dice.random() / len(names) / 3 for agent in finding.plan.agents},
+        }
+        finding.failures, finding.first_error = {names[0]: 2}, text
+    if adopted:
+        finding.example = Contrast({"task": text, names[0]: text}, text, answer(full, 1.0), answer(lean, 0.0))
+        finding.differences, finding.speaker_changed = [finding.example] * 12, True
+    examples = Examples([Case({"task": "t"})] * 200, 0, 0, "")
+    spent = Bill(3_100_000, 1.3) if tokens else Bill(0, math.nan)
+    return build_report(team, examples, OptimizationConfig(budget_tokens=5_000_000), finding, spent)
+
+
+def trials(text="done"):
+    keys = "trial", "strategy", "settings", "status", "utility", "gain", "token_share", "spent_tokens", "node"
+    rows = [
+        ("t0", "prune", {"pruning_rate": 0.4123456, "use_mcmc": False}, "stopped", 0.55, -2.5, 0.6, 51_000, "10.0.0.1"),
+        ("t1", "dropout", {text: text}, text, 0.71, {"estimate": 1.0, "low": -2.0, "high": 4.0}, 0.2, 90_000, text),
+        ("t2", *[None] * 8),
+    ]
+    return [dict(zip(keys, row, strict=True)) for row in rows]
