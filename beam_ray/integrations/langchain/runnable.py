@@ -36,7 +36,7 @@ def wrap_langchain_runnable(
     The node has the domain of `config`. `node` is passed to AgentNode: `id`, `role`, `keep`, `llm` and so on.
     """
     source = Source(runnable)
-    defaults = {"domain": config.domain if config else "", "agent_name": source.runnable.name or ""}
+    defaults: dict[str, Any] = {"domain": config.domain if config else "", "agent_name": source.runnable.name or ""}
     return AgentNode(execute_fn=Chain(source, inputs, output), **defaults | node)
 
 

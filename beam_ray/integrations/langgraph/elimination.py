@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from beam_ray.data.cases import Case
     from beam_ray.integrations.langgraph.lab import GraphLab
     from beam_ray.search.finding import Finding
+    from beam_ray.search.verdict import Verdict
     from beam_ray.team.config import OptimizationConfig
 
 CLIMBS, FINALISTS = 3, 2
@@ -33,10 +34,20 @@ async def eliminate(lab: GraphLab, cases: Sequence[Case], settings: Optimization
     paying = {turn.call.agent for turns in evaluator.transcripts.values() for turn in turns if turn.reply.tokens}
     evaluator.space = replace(space, keep=space.keep | (space.full.agents - paying))
     proposed = await _explore(lab, evaluator) if evaluator.evidence.paired(space.full) else []
+    verdict = await _verify(lab, evaluator, proposed)
+    if verdict.plan and not verdict.adopted:  # all the cases may show a need for a node that a few did not
+        larger = [plan for plan in _neighbours(evaluator.space, verdict.plan) if verdict.plan.agents < plan.agents]
+        with evaluator.spending(0.6):
+            proposed += await race(evaluator, _sound(lab, [plan for plan in larger if plan != space.full]))
+        verdict = await _verify(lab, evaluator, proposed)
+    return await conclude(evaluator, proposed, verdict)
+
+
+async def _verify(lab: GraphLab, evaluator: Evaluator, proposed: Sequence[Plan]) -> Verdict:
     while True:
         verdict = await verify(evaluator, _sound(lab, proposed))
-        if verdict.plan not in lab.crashes:
-            return await conclude(evaluator, proposed, verdict)
+        if verdict.plan not in lab.crashes:  # it may have crashed just now
+            return verdict
 
 
 async def _explore(lab: GraphLab, evaluator: Evaluator) -> list[Plan]:

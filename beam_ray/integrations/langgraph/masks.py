@@ -35,7 +35,7 @@ def apply_beam_masks(target: Target, strategy: Any) -> Target:
         )
     if kept := [name for name, node in nodes.items() if node.keep and masks.get(name) is False]:
         raise InputError(f"{', '.join(kept)} cannot be skipped: it has keep=True, or routes and has no on_skip.")
-    return target.with_config(configurable={MASKS: masks})  # type: ignore[return-value]
+    return target.with_config(configurable={MASKS: masks})
 
 
 def create_skip_condition(
