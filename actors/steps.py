@@ -33,6 +33,7 @@ def _attempt(function: Parcel[Function], params: Parcel[dict[str, Any]]) -> Iter
     """Yields once when the step starts, and then its value and its error."""
     work = function.open()(**params.open())
     yield None
+    outcome: tuple[Any, Exception | None]
     try:
         outcome = run_sync(work), None
     except Exception as error:

@@ -6,9 +6,6 @@ import textwrap
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, TypeAlias
 
-import jsonschema
-import referencing
-import referencing.exceptions
 from pydantic import BaseModel, ValidationError
 
 from beam_ray.errors import InputError
@@ -24,10 +21,7 @@ class Schema:
         if isinstance(source, type) and issubclass(source, BaseModel):
             self.fields, self.is_closed = list(source.model_fields), source.model_config.get("extra") != "allow"
         elif isinstance(source, Mapping):
-            try:
-                _dialect(source).check_schema(source)
-            except jsonschema.SchemaError as error:
-                raise _refusal(f"{subject}_schema", error.absolute_path, error.message) from None
+            _check_schema(source, subject)
             self.fields = [*source.get("properties", ()), *source.get("required", ())]
             self.is_closed = source.get("additionalProperties") is False and "patternProperties" not in source
         elif source is not None:
@@ -48,20 +42,36 @@ class Schema:
             except ValidationError as error:
                 first = error.errors()[0]
                 raise _refusal(self._subject, first["loc"], first["msg"]) from None
-        dialect = _dialect(self.source)
-        # The default registry would fetch a $ref from the network.
-        validator = dialect(self.source, registry=referencing.Registry(), format_checker=dialect.FORMAT_CHECKER)
-        try:
-            problem = jsonschema.exceptions.best_match(validator.iter_errors(_plain(value)))
-        except referencing.exceptions.Unresolvable as error:
-            raise InputError(f"{self._subject}_schema: $ref {error.ref} is not in it. Put it under $defs.") from None
-        if problem:
-            raise _refusal(self._subject, problem.absolute_path, problem.message)
+        _check_value(self.source, value, self._subject)
         return value
 
 
-def _dialect(schema: Mapping[str, Any]) -> Any:
-    return jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
+# jsonschema is slow to import, and a Ray worker that runs a step has no use for it.
+
+
+def _check_schema(schema: Mapping[str, Any], subject: str) -> None:
+    from jsonschema import Draft202012Validator, SchemaError, validators
+
+    try:
+        validators.validator_for(schema, Draft202012Validator).check_schema(schema)
+    except SchemaError as error:
+        raise _refusal(f"{subject}_schema", error.absolute_path, error.message) from None
+
+
+def _check_value(schema: Mapping[str, Any], value: Any, subject: str) -> None:
+    from jsonschema import Draft202012Validator, exceptions, validators
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+
+    dialect = validators.validator_for(schema, Draft202012Validator)
+    # The default registry would fetch a $ref from the network.
+    validator = dialect(schema, registry=Registry(), format_checker=dialect.FORMAT_CHECKER)
+    try:
+        problem = exceptions.best_match(validator.iter_errors(_plain(value)))
+    except Unresolvable as error:
+        raise InputError(f"{subject}_schema: $ref {error.ref} is not in it. Put it under $defs.") from None
+    if problem:
+        raise _refusal(subject, problem.absolute_path, problem.message)
 
 
 def _plain(value: Any) -> Any:

@@ -10,49 +10,72 @@ import asyncio
 import contextvars
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any
 
 IDLE_SECONDS = 30
+GRACE_SECONDS = 0.0002  # a step that ends this soon is waited for in place, which is cheaper than waking the loop
 
-_Job = tuple[contextvars.Context, Callable[[], Any], asyncio.Future[tuple[Any, BaseException | None]]]
+
+class _Job:
+    def __init__(self, function: Callable[[], Any]) -> None:
+        self._function, self._context = function, contextvars.copy_context()
+        self._value: Any = None
+        self._error: BaseException | None = None
+        self._waiter: asyncio.Future[None] | None = None
+        self._unfinished = threading.Lock()
+        self._unfinished.acquire()
+
+    def run(self) -> None:
+        try:
+            self._value = self._context.run(self._function)
+        except BaseException as error:
+            self._error = error
+
+    def announce(self) -> None:
+        self._unfinished.release()
+        if waiter := self._waiter:
+            with suppress(RuntimeError):  # the loop has closed since
+                waiter.get_loop().call_soon_threadsafe(lambda: None if waiter.done() else waiter.set_result(None))
+
+    async def result(self) -> Any:
+        if not self._unfinished.acquire(timeout=GRACE_SECONDS):
+            self._waiter = asyncio.get_running_loop().create_future()
+            if self._unfinished.locked():  # or else it was announced before there was a waiter to tell
+                await self._waiter
+        if self._error is not None:
+            raise self._error
+        return self._value
+
+
 _idle: list[SimpleQueue[_Job]] = []  # the inboxes of threads that have nothing to do
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)
 
 
-async def in_own_thread(function: Callable[[], Any]) -> Any:
+def in_own_thread(function: Callable[[], Any]) -> Awaitable[Any]:
     try:
         inbox = _idle.pop()
     except IndexError:
         inbox = SimpleQueue()
         threading.Thread(target=_serve, args=[inbox], name="beam-ray step", daemon=True).start()
-    inbox.put((contextvars.copy_context(), function, outcome := asyncio.get_running_loop().create_future()))
-    value, error = await outcome
-    if error is not None:
-        raise error
-    return value
+    inbox.put(job := _Job(function))
+    return job.result()
 
 
 def _serve(inbox: SimpleQueue[_Job]) -> None:
     while True:
         try:
-            _do(inbox, *inbox.get(timeout=IDLE_SECONDS))
+            job = inbox.get(timeout=IDLE_SECONDS)
         except Empty:
             with suppress(ValueError):  # somebody has just taken this inbox
                 _idle.remove(inbox)
                 return
-
-
-def _do(inbox: SimpleQueue[_Job], context: contextvars.Context, function: Callable[[], Any], outcome: Any) -> None:
-    value, error = None, None
-    try:
-        value = context.run(function)
-    except BaseException as failure:
-        error = failure
-    _idle.append(inbox)
-    with suppress(RuntimeError):  # the loop has closed since
-        outcome.get_loop().call_soon_threadsafe(lambda: outcome.done() or outcome.set_result((value, error)))
+        else:
+            job.run()
+            _idle.append(inbox)
+            job.announce()
+            del job  # an idle thread should not keep a step's values alive

@@ -96,11 +96,12 @@ def test_a_model_converts_inputs_and_fills_in_defaults():
     assert [workflow.run(inputs).output for inputs in ({}, {"amount": "4"}, Order(amount=5))] == [1, 4, 5]
 
 
-def test_a_broken_schema_is_refused_and_a_remote_one_is_not_fetched(endpoint):
+def test_a_broken_schema_is_refused_and_an_outside_one_is_not_fetched(tmp_path):
+    (outside := tmp_path / "schema.json").write_text("{}")
     with pytest.raises(InputError, match=r"input_schema\.type"):
         Workflow("w", s("a"), input_schema={"type": "objekt"})
     with pytest.raises(InputError, match=r"\$defs"):
-        Workflow("w", s("a"), input_schema={"$ref": f"{endpoint.url}/schema"}).run(runtime="local")
+        Workflow("w", s("a"), input_schema={"$ref": outside.as_uri()}).run(runtime="local")
 
 
 SHAPES = st.recursive(
