@@ -29,9 +29,13 @@ class Scale(NamedTuple):
     @classmethod
     def of_shares(cls, shares: list[float]) -> Scale:
         """Logarithmic where the cheap plans would otherwise crowd at one end."""
-        if not 0 < min(shares) < 0.15:
+        if not 0 < min(shares) < 0.15 * max(shares):
             return cls.linear([0, *shares])
-        ticks = [size * 10.0**power for power in range(-5, 6) for size in ((1, 3) if min(shares) > 0.003 else (1,))]
+        ticks = [
+            size * 10.0**power
+            for power in range(-5, 6)
+            for size in ((1, 3) if min(shares) > 0.003 * max(shares) else (1,))
+        ]
         low, high = max(t for t in ticks if t <= min(shares)), min(t for t in ticks if t >= max(shares))
         return cls([tick for tick in ticks if low <= tick <= high], is_log=True)
 

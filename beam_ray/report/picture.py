@@ -104,8 +104,8 @@ class _Grid:
             step = 4 if end_y > y else -4
             return f"M{x + 5} {y + step}C{bulge} {y + 3 * step} {bulge} {end_y - 3 * step} {x + 7} {end_y - step}"
         path, turn = f"M{x + RADIUS} {y}", end_x - self._column
-        if x < turn:  # it skips a round, so it runs between two rows to miss that round's calls
-            y += ROW // 2 if end_y > y else -ROW // 2
+        if x < turn:  # it skips a round, so it runs below its row to miss that round's calls
+            y += ROW // 2
             path += f"Q{x + 22} {y} {x + 44} {y}H{turn + RADIUS}"
             x = turn + RADIUS
         middle = (x + end_x) // 2

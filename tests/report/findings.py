@@ -62,8 +62,8 @@ def report_of(names, rounds, reason="adopted", text="The answer is 4", metric="a
 def trials(text="done"):
     keys = "trial", "strategy", "settings", "status", "utility", "gain", "token_share", "spent_tokens", "node"
     rows = [
-        ("t0", "prune", {"pruning_rate": 0.4123456, "use_mcmc": False}, "stopped", 0.55, -2.5, 0.6, 51_000, "10.0.0.1"),
-        ("t1", "dropout", {text: text}, text, 0.71, {"estimate": 1.0, "low": -2.0, "high": 4.0}, 0.2, 90_000, text),
+        ("t0", "prune", {"pruning_rate": 0.4123456, "use_mcmc": False}, "stopped", 55.0, -2.5, 0.6, 51_000, "10.0.0.1"),
+        ("t1", "dropout", {text: text}, text, 71.0, 1.0, 0.2, 90_000, text),
         ("t2", *[None] * 8),
     ]
     return [dict(zip(keys, row, strict=True)) for row in rows]

@@ -4,7 +4,10 @@ import json
 import shutil
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from beam_ray.report.charts import Scale
 from beam_ray.report.page import write_page
 from tests.report.findings import report_of, trials
 
@@ -65,7 +68,9 @@ def test_the_page_shows_what_the_demo_found(show, demo_run):
     )
     assert page.locator(".team.before .dot.removed").count() == 0
     assert page.locator(".team.after .dot.removed").count() == len(before["calls"].keys() - after["calls"].keys())
-    assert "historian" in page.locator(".team.after .name.removed title").all_text_contents()
+    running = {call.partition("@")[0] for call in after["calls"]}
+    idle = [agent["name"] for agent in report["agents"] if agent["name"] not in running]
+    assert page.locator(".team.after .name.removed title").all_text_contents() == idle
     for role in "Lean team", "Team as written", "Best single member", "Plain vote":
         assert page.locator(".mark", has_text=role).count() == 1
     assert f"{report['payback_answers']:,}" in page.inner_text("#bill")
@@ -137,7 +142,7 @@ def test_a_sweep_lists_its_trials_best_first(show):
     best, second, failed = (" ".join(row.split()) for row in page.locator("#trials tbody tr").all_inner_texts())
 
     assert best.startswith("t1 · dropout") and best.endswith("20% 90,000")
-    assert "pruning_rate 0.412, use_mcmc False on 10.0.0.1 stopped 0.550" in second
+    assert "pruning_rate 0.412, use_mcmc False on 10.0.0.1 stopped 55.0" in second
     assert failed.split() == ["t2", *["\N{EN DASH}"] * 5]
 
 
@@ -145,6 +150,15 @@ def test_the_size_is_bounded_for_a_huge_team_with_long_replies(tmp_path):
     report = report_of([f"agent_{n}" for n in range(50)], 3, text="a long reply " * 2000) | {"trials": trials() * 1000}
     write_page(report, tmp_path / "report.html")
     assert (tmp_path / "report.html").stat().st_size < 1_500_000
+
+
+@given(st.lists(st.integers(-10_000, 10_000), min_size=1), st.lists(st.integers(0, 200_000), min_size=1))
+def test_an_axis_covers_its_values_with_a_few_ticks(hundredths, shares):
+    for make, values in (Scale.linear, [n / 100 for n in hundredths]), (Scale.of_shares, [n / 10_000 for n in shares]):
+        ticks = (scale := make(values)).ticks
+        assert ticks[0] - 1e-9 <= min(values) and max(values) <= ticks[-1] + 1e-9
+        assert 2 <= len(set(ticks)) == len(ticks) <= 10
+        assert (scale.at(ticks[0]), scale.at(ticks[-1])) == ("0.0%", "100.0%")
 
 
 def test_report_rebuilds_the_same_page_from_the_json_alone(beam_ray, demo_run, tmp_path):
