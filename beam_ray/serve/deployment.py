@@ -9,8 +9,11 @@ from typing import Any
 from ray import serve
 from ray.serve.config import BackpressureConfig
 
+from beam_ray.actors.model import RemoteModel
+from beam_ray.engine.agent import Attempt
 from beam_ray.engine.gate import Gate
 from beam_ray.errors import InputError
+from beam_ray.llm.local import LocalLLM
 from beam_ray.loops import in_thread
 from beam_ray.serve.api import TeamAPI, log
 from beam_ray.serve.errors import RETRY_AFTER
@@ -18,6 +21,7 @@ from beam_ray.serve.metrics import Meters
 from beam_ray.serve.rollout import POLL_SECONDS, Release, Rollout
 from beam_ray.serve.service import Service
 from beam_ray.serve.settings import ServeSettings
+from beam_ray.team.node import AgentNode
 
 
 def build_app(args: dict[str, Any]) -> serve.Application:
@@ -30,8 +34,8 @@ def application(settings: ServeSettings, rollout: Rollout) -> serve.Application:
     size: dict[str, Any] = {"num_replicas": settings.replicas}
     if settings.max_replicas:
         bounds = {"min_replicas": settings.replicas, "max_replicas": settings.max_replicas}
-        pace = {"target_ongoing_requests": settings.max_requests / 2, "upscale_delay_s": 5, "look_back_period_s": 15}
-        size = {"autoscaling_config": bounds | pace}
+        pace = {"metrics_interval_s": 1, "look_back_period_s": 5, "upscale_delay_s": 2}  # Serve's own takes a minute
+        size = {"autoscaling_config": bounds | pace | {"target_ongoing_requests": settings.max_requests / 2}}
     # Replicas refuse overload themselves, in OpenAI's shape. Serve's own limits lie beyond that, as a second line.
     beyond = settings.max_requests + 1024
     return serve.deployment(
@@ -60,7 +64,12 @@ class Replica:
         return self._api
 
     def _serve(self, release: Release) -> Service:
-        return Service(release.team.open(), release.version, self._gate, self._meters.reach)
+        return Service(release.team.open(), release.version, self._gate, self._reach)
+
+    def _reach(self, node: AgentNode) -> Attempt:
+        if isinstance(node.llm, LocalLLM):  # all replicas share one copy of the weights, which outlives a rollout
+            node.llm.host = RemoteModel(node.llm.checkpoint)
+        return self._meters.around(node)
 
     async def _follow(self) -> None:
         while True:

@@ -23,7 +23,7 @@ class Meters:
         self._tokens = Counter("beam_ray_agent_tokens", "Tokens that an agent read and wrote.", ("agent", "kind"))
         self._latency = Histogram("beam_ray_agent_latency_seconds", "The time of one reply.", SECONDS, ("agent",))
 
-    def reach(self, node: AgentNode) -> Attempt:
+    def around(self, node: AgentNode) -> Attempt:
         async def attempt(request: Request) -> Reply:
             began, outcome, billed = time.perf_counter(), "failed", (0, 0)
             try:

@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import errno
 import logging
+import os
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import ray
 from ray import serve
+from ray._private import worker as ray_worker
+from ray.exceptions import RayError
+from ray.serve.exceptions import RayServeException
 
 from beam_ray.actors.cluster import connected
 from beam_ray.errors import BeamRayError, InputError
@@ -18,6 +23,8 @@ from beam_ray.serve.access import is_loopback
 from beam_ray.serve.deployment import application
 from beam_ray.serve.rollout import Rollout
 from beam_ray.serve.settings import KEY_VARIABLE, ServeSettings
+
+APPLICATION = "beam-ray"
 
 
 class Server(NamedTuple):
@@ -43,22 +50,42 @@ def serving(
             f"Put one in {KEY_VARIABLE}, or name its variable with --api-key-env."
         )
     rollout, port = Rollout(settings), _free_port("--port", host, port)
-    export = {"_metrics_export_port": _free_port("--metrics-port", "127.0.0.1", metrics_port)} if metrics_port else {}
+    export = {"_metrics_export_port": _metrics_port(metrics_port, address)} if metrics_port else {}
     verbose = logging.getLogger("beam_ray").isEnabledFor(logging.DEBUG)
     logging.getLogger("ray.serve").setLevel(logging.INFO if verbose else logging.ERROR)
-    with connected(address, **export):
+    with ExitStack() as afterwards, connected(address, **export):
         if serve.status().proxies:  # it would keep its own host and port, whatever we asked for
-            raise InputError("Ray Serve already runs on this cluster. Add the team to it with `serve deploy`.")
-        logs = {"enable_access_log": verbose}
+            raise InputError(
+                "Ray Serve already runs on this cluster. Add the team with `serve deploy`, or run `serve shutdown`."
+            )
         try:
-            try:
-                serve.start("HeadOnly", {"host": host, "port": port}, logging_config=logs)
-                serve.run(application(settings, rollout), name="beam-ray", logging_config=logs)
-            except RuntimeError as error:
-                raise BeamRayError(f"the server did not start: {str(error).strip().splitlines()[-1]}") from None
+            _start(application(settings, rollout), host, port, verbose)
             yield Server(f"http://{f'[{host}]' if ':' in host else host}:{port}", rollout)
         finally:
+            # Shutting down would close the proxy on the requests in flight. Deleting waits for them, up to a minute.
+            with suppress(TimeoutError, RayServeException):
+                serve.delete(APPLICATION)
+            # The controller ends by killing itself, which Ray would print as a failure.
+            afterwards.callback(setattr, ray_worker, "_worker_logs_enabled", True)
+            ray_worker._worker_logs_enabled = verbose
             serve.shutdown()
+
+
+def _start(app: serve.Application, host: str, port: int, verbose: bool) -> None:
+    logs = {"enable_access_log": verbose}
+    try:
+        serve.start("HeadOnly", {"host": host, "port": port}, logging_config=logs)
+        serve.run(app, name=APPLICATION, logging_config=logs)
+    except (RuntimeError, TimeoutError, RayError) as error:
+        raise BeamRayError(f"the server did not start: {str(error).strip().splitlines()[-1]}") from None
+
+
+def _metrics_port(port: int, address: str | None) -> int:
+    if ray.is_initialized() or (address or os.environ.get("RAY_ADDRESS") or "local") != "local":
+        raise InputError("--metrics-port: a running cluster exports the metrics at a port of its own. Leave it out.")
+    if not {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys():
+        raise InputError("--metrics-port: Ray shows metrics only to those with its token. Put one in RAY_AUTH_TOKEN.")
+    return _free_port("--metrics-port", "127.0.0.1", port)
 
 
 def _free_port(option: str, host: str, port: int) -> int:

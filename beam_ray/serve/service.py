@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -17,6 +18,7 @@ from beam_ray.engine.gate import Gate
 from beam_ray.engine.runner import Answer, Job, Runner
 from beam_ray.errors import BeamRayError, InputError
 from beam_ray.llm.config import LLMConfig
+from beam_ray.llm.local import LocalLLM
 from beam_ray.llm.openai import OpenAILLM
 from beam_ray.runtime import prepare
 from beam_ray.serve.errors import ApiError
@@ -49,7 +51,10 @@ class Service:
         for node in self.team.nodes:
             limits[node.endpoint] = min(node.settings.max_concurrency, limits.get(node.endpoint, 1 << 30))
         for agent in self._runner().agents.values():
-            self._gate.limiter(agent).most = max(1, limits[agent.endpoint] // replicas)
+            limiter, share = self._gate.limiter(agent), max(1, limits[agent.endpoint] // replicas)
+            if limiter.most != share:
+                limiter.most = share
+                limiter.speed_up()
 
     def inputs_for(self, task: str) -> dict[str, str]:
         """A chat fills the team's one input, whatever that is called."""
@@ -94,14 +99,19 @@ class Service:
         return Runner(team, self._gate, {node.id: self._reach(node) for node in team.nodes})
 
 
-def _adjusted(node: AgentNode, options: dict[str, float]) -> AgentNode:
-    if not isinstance(node.llm, OpenAILLM):
-        name = next(iter(options))
-        message = f"This team cannot honour {name}: its agent {node.id} is not a model at an endpoint. Leave it out."
-        raise ApiError(400, "unsupported_parameter", message, name)
-    own = node.settings
+def _adjusted(node: AgentNode, asked: dict[str, float]) -> AgentNode:
+    own, options = node.settings, dict(asked)
     cap = min(own.max_tokens, *(options.pop(name, own.max_tokens) for name in _CAPS))
-    settings = {"max_tokens": cap, "temperature": options.pop("temperature", own.temperature), "options": options}
+    temperature = options.pop("temperature", own.temperature)
+    settings = LLMConfig.model_validate({"max_tokens": cap, "temperature": temperature, "options": options})
     node = copy.copy(node)
-    node.llm = OpenAILLM(LLMConfig.model_validate(settings).over(own))
-    return node
+    if isinstance(node.llm, OpenAILLM):
+        node.llm = OpenAILLM(settings.over(node.llm.config))
+        return node
+    if isinstance(node.llm, LocalLLM):
+        with suppress(InputError):  # it takes few options
+            node.llm = LocalLLM(settings.over(own))
+            return node
+        asked = options
+    message = f"This team cannot honour {', '.join(asked)}: its agent {node.id} has no such setting. Leave it out."
+    raise ApiError(400, "unsupported_parameter", message, next(iter(asked)))
