@@ -9,10 +9,12 @@ from typing import Any
 import ray
 
 from beam_ray.actors.channel import WAITING_ACTOR, ActorLost, Channel, Exchange, Recipe
+from beam_ray.actors.model import RemoteModel
 from beam_ray.actors.shipping import Parcel
 from beam_ray.engine.agent import Attempt
 from beam_ray.errors import TryAgain
 from beam_ray.llm.base import Reply
+from beam_ray.llm.local import LocalLLM
 from beam_ray.llm.openai import OpenAILLM
 from beam_ray.team.node import AgentNode, Request
 
@@ -26,6 +28,8 @@ def _unpack(parcel: Parcel[AgentNode]) -> AgentNode:
     node = parcel.open()
     if isinstance(node.llm, OpenAILLM):
         importlib.import_module("openai")  # now, while the other actors are starting too
+    elif isinstance(node.llm, LocalLLM):
+        node.llm.host = RemoteModel(node.llm.checkpoint)
     return node
 
 

@@ -5,14 +5,18 @@ from __future__ import annotations
 import logging
 import os
 import secrets
+import signal
 import site
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from beam_ray.errors import BeamRayError, InputError
+
+_IDLE_WORKERS = "RAY_idle_worker_killing_time_threshold_ms"
 
 
 @contextmanager
@@ -29,6 +33,7 @@ def connected(address: str | None = None, **options: Any) -> Iterator[None]:
     verbose = logging.getLogger("beam_ray").isEnabledFor(logging.DEBUG)
     quiet: dict[str, Any] = {} if verbose else {"logging_level": logging.ERROR, "log_to_driver": False}
     address = address or os.environ.get("RAY_ADDRESS")
+    on_sigterm = signal.getsignal(signal.SIGTERM)
     with ExitStack() as stack:
         if address and address != "local":
             _join(address, quiet)
@@ -38,6 +43,8 @@ def connected(address: str | None = None, **options: Any) -> Iterator[None]:
             with head.starting():
                 ray.init(address="local", runtime_env={"env_vars": head.worker_env}, **quiet, **options)
         stack.callback(ray.shutdown)
+        if callable(on_sigterm) and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own would abort the process 3 s into its clean-up
         yield
 
 
@@ -71,6 +78,8 @@ def private_head() -> Iterator[PrivateHead]:
     from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     settings = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    # Ray ends spare workers after a second, and every wide block of steps would have to start them again.
+    settings[_IDLE_WORKERS] = os.environ.get(_IDLE_WORKERS, "60000")
     # Python's user packages and Ray's token are found through the home folder, which the head is about to lose.
     settings["PYTHONUSERBASE"] = site.getuserbase()
     if not {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys():

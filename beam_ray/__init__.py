@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from beam_ray.commands.compare import compare as compare
     from beam_ray.commands.optimize import optimize as optimize
     from beam_ray.commands.run import run as run
+    from beam_ray.commands.sweep import sweep as sweep
     from beam_ray.errors import BeamRayError as BeamRayError
     from beam_ray.errors import CallFailed as CallFailed
     from beam_ray.errors import EndpointError as EndpointError
@@ -39,6 +40,7 @@ _EXPORTS = {
     "commands.compare": ["compare"],
     "commands.optimize": ["optimize"],
     "commands.run": ["run"],
+    "commands.sweep": ["sweep"],
     "errors": ["BeamRayError", "CallFailed", "EndpointError", "InputError", "TryAgain"],
     "graph": ["AgentGraph"],
     "llm.base": ["BaseLLM", "Reply"],

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import asyncio
+import atexit
 import contextvars
 import functools
 import os
 import threading
+import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
@@ -19,7 +22,14 @@ def _background_loop() -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
     loop.set_default_executor(_threads())
     threading.Thread(target=loop.run_forever, name="beam-ray", daemon=True).start()
+    atexit.register(_close_connections, loop, os.getpid())
     return loop
+
+
+def _close_connections(loop: asyncio.AbstractEventLoop, owner: int) -> None:
+    if owner == os.getpid():  # a forked child has no thread to run the loop
+        with suppress(TimeoutError):
+            asyncio.run_coroutine_threadsafe(loop.shutdown_asyncgens(), loop).result(5)
 
 
 @functools.cache
@@ -76,11 +86,14 @@ class PerLoop(Generic[T]):
     def __init__(self, make: Callable[[], T], close: Callable[[T], Awaitable[None]] | None = None) -> None:
         self._make, self._close = make, close
         self._held: dict[asyncio.AbstractEventLoop, tuple[T, AsyncGenerator[None, None]]] = {}
+        if close:  # collected in a cycle along with us, sessions would complain before they could be closed
+            weakref.finalize(self, self._held.clear).atexit = False
 
     def get(self) -> T:
         loop = asyncio.get_running_loop()
         if loop not in self._held:
-            self._held = {other: held for other, held in self._held.items() if not other.is_closed()}
+            for closed in [other for other in list(self._held) if other.is_closed()]:
+                self._held.pop(closed, None)
             value = self._make()
             keeper = _close_at_the_end(value, self._close)
             next(keeper.asend(None).__await__(), None)  # run it to its yield, which registers it with the loop

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from beam_ray.cli import answering, looking, searching, serving, sweeping
+from beam_ray.cli import answering, looking, searching, serving, starting, sweeping
 from beam_ray.errors import BeamRayError, InputError
 
 FAILED, BAD_INPUT = 1, 2
@@ -22,7 +22,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,  # they would print local variables, and so keys
 )
-for module in searching, sweeping, answering, serving, looking:
+for module in starting, searching, sweeping, answering, serving, looking:
     for command in module.COMMANDS:
         app.command()(command)
 

@@ -37,6 +37,10 @@ class Limiter:
                 self._busy += 1
                 turn.set_result(None)
 
+    def resize(self, most: int) -> None:
+        if most != self.most:
+            self.most, self._limit = most, float(most)
+
     def speed_up(self) -> None:
         self._limit = min(self.most, self._limit + 1 / self._limit)
 

@@ -72,6 +72,13 @@ class OpenAILLM(BaseLLM):
             self._headers.setdefault("authorization", SecretStr(f"Bearer {key.get_secret_value().strip()}"))
         self._clients = PerLoop(partial(_connect, self._base_url, self._headers), _disconnect)
 
+    def adjusted(self, settings: LLMConfig) -> OpenAILLM:
+        """This model with other sampling settings, on the same connections."""
+        self.prepare()
+        variant = OpenAILLM(settings.over(self.config))
+        variant._headers, variant._clients = self._headers, self._clients
+        return variant
+
     def gen(self, messages: Messages) -> str:
         return run_sync(self.agen(messages))
 

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
 
-from beam_ray.engine.scheduler import Turn
+from beam_ray.engine.runner import Answer
 from beam_ray.errors import BeamRayError
-from beam_ray.search.evaluator import Evaluator
-from beam_ray.team.plan import Plan
+from beam_ray.search.evaluator import Evaluator, Run
+from beam_ray.search.shapes import alone
+from beam_ray.search.space import Space
+from beam_ray.team.plan import DECISION, Call, Plan
 
-PILOT_CASES = 6
+PILOT_CASES, REPEAT_CASES = 6, 32
 BASELINE_SHARE = 0.45  # of the budget; with more cases than that pays for, the search uses fewer
 REFERENCE = -1  # the sample that stands in for labels. No plan shares its calls, which would feign agreement.
 
@@ -29,30 +30,38 @@ async def measure_baseline(evaluator: Evaluator) -> None:
 
 async def _pilot(evaluator: Evaluator) -> None:
     """Run a few cases twice, to learn what a run costs and who merely repeats a reply."""
-    full, second = evaluator.space.full, REFERENCE if evaluator.agreement else 1
-    pairs = [[(full, case, 0), (full, case, second)] for case in range(min(PILOT_CASES, evaluator.size))]
-    done = await evaluator.run(pairs[:1])
+    space, second = evaluator.space, REFERENCE if evaluator.agreement else 1
+
+    def twice(plans: list[Plan], cases: int) -> list[list[Run]]:
+        return [
+            [(plan, case, sample) for plan in plans for sample in (0, second)] for case in range(evaluator.size)[:cases]
+        ]
+
+    done = await evaluator.run(twice([space.full], 1))
     evaluator.learn_costs()
-    done += await evaluator.run(pairs[1:])
+    done += await evaluator.run(twice([space.full], PILOT_CASES)[1:])
     if done and all(answer.failed_agent for _, answer in done):
         raise BeamRayError(f"the team as written failed on every case that was tried: {evaluator.first_error}.")
     evaluator.learn_costs()
-    turns = {(case, sample): answer.turns for (_, case, sample), answer in done}
-    twice = [(turns[case, 0], turns[case, second]) for case, sample in turns if sample == 0]
-    evaluator.repeaters = _repeaters(full, twice)
+    # A model that is sure of its answers repeats them too, so suspects face more cases.
+    suspects = {space.identities[agent]: agent for agent in sorted(_repeaters(space, done), reverse=True) if agent >= 0}
+    with evaluator.spending(0.25):
+        probes = {alone(Call(0, agent)) if space.shares_calls else space.full: None for agent in suspects.values()}
+        done += await evaluator.run(twice(list(probes), REPEAT_CASES))
+    evaluator.repeaters = _repeaters(space, done)
 
 
-def _repeaters(plan: Plan, twice: Iterable[tuple[list[Turn], list[Turn]]]) -> frozenset[int]:
-    reads, repeated = plan.turns, defaultdict(list)
-    for runs in twice:
-        first, second = ({turn.call: turn.reply.text for turn in turns} for turns in runs)
-        for call in first.keys() & second.keys() & reads.keys():
-            if all(first[source] == second[source] for source in reads[call]):
-                # A model that is sure of a one-word answer repeats it too, and may still vary on a harder case.
-                repeated[call.agent].append(len(first[call]) if first[call] == second[call] else -1)
-    steady = {agent: sum(lengths) for agent, lengths in repeated.items() if min(lengths) >= 0}
-    proven = frozenset(agent for agent, length in steady.items() if length >= 200)
-    return frozenset(steady) if proven and len(steady) == len(repeated) else proven
+def _repeaters(space: Space, done: list[tuple[Run, Answer]]) -> frozenset[int]:
+    """The agents that were asked something twice and never varied. Copies of one agent are judged together."""
+    kind = dict(enumerate(space.identities)) | {DECISION.agent: ""}
+    replies = defaultdict(list)
+    for (plan, case, _), answer in done:
+        texts = {turn.call: turn.reply.text for turn in answer.turns}
+        for call, text in texts.items():
+            replies[call, plan, case, *(texts[source] for source in plan.turns[call])].append(text)
+    tested = {kind[call.agent] for (call, *_), texts in replies.items() if len(texts) > 1}
+    varied = {kind[call.agent] for (call, *_), texts in replies.items() if len(set(texts)) > 1}
+    return frozenset(agent for agent in kind if kind[agent] in tested - varied)
 
 
 async def _make_references(evaluator: Evaluator) -> None:

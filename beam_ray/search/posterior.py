@@ -7,7 +7,8 @@ Given the scales the weights are exactly Gaussian, so they are integrated out an
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +25,19 @@ class Posterior(NamedTuple):
     diagnostics: dict[str, float] | None  # of the MCMC
 
 
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """The matrices are small, and on a busy machine threads that wait for each other are many times slower."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
 class Regression:
+    @_one_thread()
     def __init__(
         self, blocks: Sequence[Floats], y: Floats, runs: Floats, guesses: Sequence[float], spread: float = 0.7
     ) -> None:
@@ -34,10 +47,12 @@ class Regression:
         self._kernels = torch.stack([*(block @ block.T for block in self._blocks), self._noise.diag()])
         self._centre, self._spread = torch.tensor(guesses, dtype=torch.float64).log(), spread
 
+    @_one_thread()
     def approximate(self, draws: int, seed: int) -> Posterior:
         """Fix the scales at their most probable values."""
         return self._draw(self._mode()[None], draws, seed, None)
 
+    @_one_thread()
     def mcmc(self, samples: int, draws: int, seed: int) -> Posterior:
         """Sample the scales by NUTS, `samples` in each chain, so that doubt about them reaches the weights."""
         from pyro.infer import MCMC, NUTS

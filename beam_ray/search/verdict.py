@@ -52,14 +52,15 @@ def decide(evidence: Evidence, plans: Sequence[Plan], max_loss: float, level: fl
     best = int(_choose(gains - optimism, halves, costs, margins))
     gain = Interval(*np.clip(raw[best] - optimism, -1, 1).tolist())
     if adopted := bool(margins[best] >= 0):
-        gain = gain._replace(estimate=max(gain.low, gain.estimate - _luck_of_passing(margins[best], halves[best])))
+        error = float(np.nanstd(table[best])) / math.sqrt(table.shape[1])
+        gain = gain._replace(estimate=gain.estimate - _luck_of_passing(margins[best], error))
     return Verdict(plans[best], adopted, gain, optimism)
 
 
-def _luck_of_passing(margin: float, half: float) -> float:
+def _luck_of_passing(margin: float, error: float) -> float:
     """Only plans that pass are reported, and one that just passed was probably lucky: a truncated normal's excess."""
-    error, normal = half / NormalDist().inv_cdf(ONE_SIDED), NormalDist()
-    return float(error * normal.pdf(margin / error) / normal.cdf(margin / error))
+    normal = NormalDist()
+    return float(error * normal.pdf(margin / error) / normal.cdf(margin / error)) if error else 0.0
 
 
 def _choose(gains: Floats, halves: Floats, costs: Floats, margins: Floats) -> np.ndarray:

@@ -43,7 +43,8 @@ def _open_questions(evaluator: Evaluator, finalists: Sequence[Plan]) -> list[lis
     settled = sure.adopted and sure.plan == best
     fallback = decide(evidence, finalists, max_loss).plan
     contenders = [best, *(plan for plan in others if plan == fallback or _is_close(evaluator, plan, best))][:CONTENDERS]
-    if settled and len(contenders) == 1:
+    # Its first sample helped to choose it, so the winner always faces a fresh one.
+    if settled and len(contenders) == 1 and evidence.samples(best) >= 2:
         return []
     fewest = min(int(evidence.samples(plan)) for plan in contenders)
     behind = [plan for plan in contenders if int(evidence.samples(plan)) == fewest]

@@ -24,6 +24,7 @@ class Worth(NamedTuple):
 
 
 def credible(draws: Floats) -> Interval:
+    draws = draws.clip(-1, 1)  # the model is linear, and a score is not
     return Interval(float(draws.mean()), *np.quantile(draws, [0.05, 0.95]).tolist())
 
 
@@ -50,18 +51,17 @@ def infer_worth(evaluator: Evaluator, ground: Plan, draws: int, use_mcmc: bool =
     adjusted = scores - 0.6 * (baseline - np.nanmean(baseline)) - np.nanmean(baseline)  # some cases are just harder
     ran = ~np.isnan(adjusted)
     runs = ran.sum(axis=1).astype(float)
-    blocks = [
-        present,
-        present @ sender_share,
-        present @ kind_share,
-        speaking,
-        ran / runs[:, None],
-        np.ones((len(plans), 1)),
-    ]
-    guesses = [0.15 / np.sqrt(len(edges)), 0.3 / np.sqrt(len(agents)), 0.08, 0.1 / np.sqrt(len(agents)), 0.15, 0.3, 0.3]
-    model = Regression(
-        [block - block.mean(0) for block in blocks[:4]] + blocks[4:], np.nanmean(adjusted, axis=1), runs, guesses
-    )
+    blocks = {  # each with a guess at the size of its weights
+        "edge": (present - present.mean(0), 0.15 / np.sqrt(len(edges))),
+        "sender": ((present - present.mean(0)) @ sender_share, 0.2 / np.sqrt(len(agents))),
+        "kind": ((present - present.mean(0)) @ kind_share, 0.08),
+        "presence": (speaking - speaking.mean(0), 0.15 / np.sqrt(len(agents))),
+        "case": (ran / runs[:, None], 0.15),
+        "all that does not add up": (np.eye(len(plans)), 0.04),
+        "level": (np.ones((len(plans), 1)), 0.3),
+    }
+    designs, guesses = zip(*blocks.values(), strict=True)
+    model = Regression(designs, np.nanmean(adjusted, axis=1), runs, [*guesses, 0.3])
     seed = int(evaluator.dice.integers(1 << 31))
     fitted = model.mcmc(evaluator.settings.mcmc_samples, draws, seed) if use_mcmc else model.approximate(draws, seed)
 

@@ -60,6 +60,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 
 class AgentConfig(Settings):
     name: str = Field(min_length=1)
+    """Unique in the team. Others see it above this agent's messages."""
     count: int = Field(default=1, ge=1, le=MAX_AGENTS)
     """Copies of this agent, named name_1, name_2 and so on."""
     role: str = ""
@@ -67,7 +68,9 @@ class AgentConfig(Settings):
     llm: Model = None
     """Merged over the team's llm."""
     system_prompt: str = ""
+    """By default, the domain's prompt for the role."""
     user_prompt_template: str = ""
+    """{task} is the task, {context} the messages that it reads, and any other column is a variable too."""
     execute_fn: Code = None
     """module:name of a function that takes the place of a model."""
     keep: bool = False
@@ -92,6 +95,7 @@ class JudgeConfig(Settings):
 class OptimizationConfig(Settings):
     strategy: Annotated[StrategyName, AnySpelling] = "auto"
     budget_tokens: int | None = Field(default=None, ge=1)
+    """The most that a search may spend, over all runs in one folder."""
     budget_usd: float | None = Field(default=None, gt=0)
     minimize: Annotated[Literal["tokens", "cost"], AnySpelling] = "tokens"
     max_loss: float = Field(default=5.0, gt=0, le=100)
@@ -131,11 +135,13 @@ class BEAMConfig(Settings):
     agents: list[AgentConfig] = Field(default=[], max_length=MAX_AGENTS)
     num_rounds: int = Field(default=1, ge=1, le=MAX_ROUNDS, validation_alias=AliasChoices("num_rounds", "max_rounds"))
     topology: Annotated[Topology, AnySpelling] = Topology.FULL_CONNECTED
+    """Who reads whom, within a round and from the round before."""
     topology_seed: int = 0
     """Draws the random topology."""
     edges: list[EdgeConfig] | None = None
     """Who reads whom, in place of a topology."""
     decision_method: Annotated[Decision, AnySpelling] = "reference"
+    """reference: one more model call. majority: a vote on extracted answers. direct: the last agent's reply."""
     decision_llm: Model = None
     """Merged over the team's llm. Without it, the first agent's."""
     decision_system_prompt: str = ""

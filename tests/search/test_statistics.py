@@ -1,0 +1,120 @@
+"""Seeded simulations in which the truth is known."""
+
+import asyncio
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from beam_ray import OptimizationConfig
+from beam_ray.data.cases import Case
+from beam_ray.engine.ledger import Bill, Budget
+from beam_ray.engine.runner import Answer
+from beam_ray.search.evaluator import Evaluator
+from beam_ray.search.intervals import cases_needed, interval
+from beam_ray.search.posterior import Regression
+from beam_ray.search.shapes import alone, vote
+from beam_ray.search.space import Space
+from beam_ray.search.verification import verify
+from beam_ray.team.plan import Call
+from beam_ray.team.team import Team
+from benchmarks.simulated import panel
+
+RIVALS, CASES = 8, 150
+PLANS = [alone(Call(0, agent)) for agent in range(RIVALS)]
+FULL = vote([Call(0, agent) for agent in range(RIVALS)])
+SPACE = Space.of(Team.build(panel([0.5] * RIVALS, topology="debate", decision_method="majority")), OptimizationConfig())
+
+
+class Dice:
+    """A lab in which every cheap plan truly gains the same, though each has cases that suit it."""
+
+    def __init__(self, seed, gain):
+        self.dice = np.random.default_rng(seed)
+        ease = self.dice.choice([0.2, 0.85], CASES, p=[0.25, 0.75])
+        self.odds = {FULL: ease} | {plan: ease + gain + self.dice.choice([-0.1, 0.1], CASES) for plan in PLANS}
+
+    async def measure(self, jobs, width=None):
+        luck = self.dice.random(len(jobs))
+        return [
+            Answer("", "", float(draw < self.odds[job.plan][job.inputs["n"]]), Bill(len(job.plan.heard)), Bill(), 1, [])
+            for job, draw in zip(jobs, luck, strict=True)
+        ]
+
+    async def allowance(self, step, at_most):
+        return 1.0
+
+
+async def verdicts(gain, seeds, repeating):
+    found = []
+    for seed in range(seeds):
+        cases = [Case({"n": str(n)}, "", {"n": n}) for n in range(CASES)]
+        evaluator = Evaluator(Dice(seed, gain), SPACE, cases, OptimizationConfig(), Budget())
+        evaluator.repeaters = frozenset(range(RIVALS) if repeating else ())
+        await evaluator.measure([FULL, *PLANS])
+        found.append(await verify(evaluator, PLANS))
+    return found
+
+
+@pytest.mark.parametrize(("repeating", "seeds"), [(True, 200), (False, 60)], ids=["one look", "several looks"])
+def test_the_winners_interval_covers_the_truth_and_noise_is_not_claimed_as_gain(repeating, seeds):
+    gains = [verdict.gain for verdict in asyncio.run(verdicts(0.0, seeds, repeating))]
+    assert np.mean([gain.low <= 0 <= gain.high for gain in gains]) >= 0.88
+    assert np.mean([gain.low > 0 for gain in gains]) <= 0.05
+    assert abs(np.mean([gain.estimate for gain in gains])) < 0.012
+
+
+@pytest.mark.parametrize(("repeating", "seeds"), [(True, 200), (False, 60)], ids=["one look", "several looks"])
+def test_a_loss_at_the_limit_is_rarely_adopted_though_eight_plans_try(repeating, seeds):
+    assert np.mean([verdict.adopted for verdict in asyncio.run(verdicts(-0.05, seeds, repeating))]) <= 0.07
+
+
+def test_a_real_gain_is_adopted():
+    assert np.mean([verdict.adopted for verdict in asyncio.run(verdicts(0.04, 10, False))]) >= 0.9
+
+
+@pytest.mark.parametrize("cases", [30, 200])
+@pytest.mark.parametrize("loss", [0.01, 0.03, 0.05, 0.1])
+def test_the_lower_bound_holds_when_the_sides_hardly_ever_disagree(cases, loss):
+    lost = np.arange(cases + 1)
+    misses = [interval(-(np.arange(cases) < count).astype(float)).low > -loss for count in lost]
+    assert stats.binom.pmf(lost, cases, loss) @ misses <= 0.07
+
+
+def test_the_cases_that_it_asks_for_are_enough():
+    needed, dice = cases_needed(0.1, 0.05), np.random.default_rng(0)
+    shown = [interval(dice.choice([-1.0, 0, 1], needed, p=[0.05, 0.9, 0.05])).low >= -0.05 for _ in range(400)]
+    assert 0.75 < np.mean(shown) < 0.92
+
+
+def test_the_posterior_matches_one_that_is_known():
+    """With the scales pinned the posterior is Gaussian. With them free, it is an integral over two of them."""
+    dice = np.random.default_rng(0)
+    design, runs = dice.integers(2, size=(25, 3)).astype(float), dice.integers(1, 4, 25).astype(float)
+    y = design @ [0.8, 0.0, -0.3] + dice.normal(0, 0.4, 25) / np.sqrt(runs)
+
+    def gaussian(scale, noise):
+        covariance = np.linalg.inv(design.T * runs @ design / noise**2 + np.eye(3) / scale**2)
+        return covariance @ (design.T * runs) @ y / noise**2, np.diag(covariance)
+
+    (draws,) = Regression([design], y, runs, [0.5, 0.4], spread=1e-6).approximate(4000, seed=0).draws
+    mean, variance = gaussian(0.5, 0.4)
+    assert draws.mean(0) == pytest.approx(mean, abs=0.01)
+    assert draws.var(0) == pytest.approx(variance, rel=0.1)
+
+    grid = [
+        (0.15 * np.exp(0.7 * a), 0.8 * np.exp(0.7 * b), a * a + b * b)
+        for a in np.linspace(-4, 4, 25)
+        for b in np.linspace(-3, 1, 33)
+    ]
+    weights = [
+        stats.multivariate_normal.pdf(y, cov=s**2 * design @ design.T + np.diag(n**2 / runs)) * np.exp(-z / 2)
+        for s, n, z in grid
+    ]
+    means, variances = np.array([gaussian(s, n) for s, n, _ in grid]).transpose(1, 0, 2)
+    mean = np.average(means, 0, weights)
+    sampled = Regression([design], y, runs, [0.15, 0.8]).mcmc(150, 4000, seed=0)
+    assert sampled.draws[0].mean(0) == pytest.approx(mean, abs=0.015)
+    assert sampled.draws[0].var(0) == pytest.approx(np.average(variances + means**2, 0, weights) - mean**2, rel=0.15)
+    assert sampled.scales.mean(0) == pytest.approx(np.average([point[:2] for point in grid], 0, weights), rel=0.15)
+    assert sampled.diagnostics["r_hat"] < 1.1
