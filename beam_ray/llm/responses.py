@@ -15,13 +15,18 @@ from beam_ray.llm.base import Messages, Reply, without_thinking
 _CUT_SHORT = "the reply reached max_tokens before any answer. Raise llm.max_tokens"
 _TOO_LONG = re.compile(
     r"context[ _](length|size|window)|maximum (model|context) length|(prompt|input) is too long|too many tokens"
-    r"|string_above_max_length|request too large|max_model_len"
+    r"|string_above_max_length|request too large|max[_-]model[_-]len|kv cache holds at most"
 )
+# Ollama's queue is full, and llama.cpp's slots have used up the cache that they share. Fewer requests cure both.
+_BUSY, _CROWDED = "maximum pending requests exceeded", "context size has been exceeded"
+_CANNOT_RUN = re.compile(r"requires more system memory|must provide a chat template|does not support chat")
+_BROKEN_OFF = ("error", "abort", "aborted", "insufficient_system_resource")  # as OpenRouter, vLLM and DeepSeek say it
 _NO_QUOTA = re.compile(r"insufficient[_ ](quota|balance|credits)|billing_hard_limit|credit balance is too low")
 _NO_MODEL = re.compile(r"model_not_found|(unknown|invalid) model|model\b.{0,120}(not (found|exist)|pinned)|pinned to")
 _BAD_KEY = re.compile(r"api[ _]key")
 _BAD_SETTING = re.compile(
     r"unsupported[_ ](parameter|value)|unknown[_ ]parameter|unrecognized request|unexpected field"
+    r"|json schema conversion failed"
 )
 _UNSUPPORTED = re.compile(r"unsupported|not support|only the default|deprecated|not (allowed|permitted)|unknown param")
 
@@ -38,6 +43,8 @@ def read_completion(body: Any, messages: Messages, hide: Callable[[str], str]) -
         raise TryAgain(f"the response is not a chat completion: {hide(str(body))[:200]}", billed) from None
     if message.get("refusal") or finish == "content_filter":
         raise CallFailed(f"the model refused: {message.get('refusal') or 'content filter'}", billed)
+    if finish in _BROKEN_OFF:
+        raise TryAgain(f"the server broke the reply off ({finish})", billed)
     text = answer_in(content, finish == "length", billed)
     reply = Reply(text, *billed) if billed else Reply.unmetered(messages, content)._replace(text=text)
     return reply._replace(cut=True) if finish == "length" else reply
@@ -98,10 +105,16 @@ class Refusal(NamedTuple):
         status, words, said = self.status, self._words, f"HTTP {self.status}: {self.message}"
         if status == 402 or _NO_QUOTA.search(words):
             return EndpointError(f"{where}: the account's quota or credit is used up ({said}).")
+        if _CANNOT_RUN.search(words):
+            return EndpointError(f"{where}: the server cannot run this model ({said}).")
+        if _BUSY in words or (status == 429 and "request too large" not in words):  # no wait cures that one
+            return RateLimited(said, self.retry_after)
+        if _CROWDED in words:
+            return TryAgain(f"{said} Lower llm.max_concurrency, or raise the server's --ctx-size", billed=None)
+        if "model output limit was reached" in words:  # OpenAI, when thinking takes all of max_tokens
+            return CallFailed(_CUT_SHORT, billed=None)
         if status == 413 or _TOO_LONG.search(words):
             return CallFailed(f"the prompt is too long for the model ({said})")
-        if status == 429:
-            return RateLimited(said, self.retry_after)
         if status >= 500 or status in (408, 409):
             # A gateway that gave up waiting may have left the model running.
             return TryAgain(said, None if status in (504, 524) else (0, 0), self.retry_after)
