@@ -7,6 +7,7 @@ from langchain_core.caches import InMemoryCache
 from langchain_core.language_models import FakeListChatModel, FakeListLLM
 from langchain_core.output_parsers import StrOutputParser
 from langchain_core.prompts import ChatPromptTemplate
+from langchain_core.runnables import RunnableLambda
 from langchain_openai import ChatOpenAI
 
 from beam_ray import AgentGraph, BEAMConfig, CallFailed, EndpointError, InputError, TryAgain, create_agent_node
@@ -80,6 +81,11 @@ def test_wrapper_marks_cut_and_unreported_replies(endpoint):
     assert (reply.text, reply.estimated) == ("plain", True)
 
 
+def test_wrapper_serves_one_event_loop_after_another(endpoint):
+    team = team_of(create_agent_node(role="Solver", llm=LangChainLLMWrapper(maker(endpoint.url)())))
+    assert team.answer("Hi").output == asyncio.run(team.aanswer("Hi")).output == team.answer("Hi").output
+
+
 def test_stored_replies_follow_the_models_settings(endpoint):
     same, again, other = (LangChainLLMWrapper(maker(endpoint.url, top_p=p)()).identity for p in (0.5, 0.5, 0.9))
     assert same == again != other
@@ -112,6 +118,11 @@ def test_a_chain_is_a_member_that_hears_others_and_reports_all_its_calls(endpoin
     assert prompt_of(endpoint.requests[-1]).startswith("Q: 6 x {7}?\n\n")
     assert "The answer is 42" in prompt_of(endpoint.requests[-1])
     assert first.domain == "math" and first.resolved().identity != second.resolved().identity
+
+
+def test_a_chain_with_no_model_gets_the_row_and_may_return_data():
+    node = wrap_langchain_runnable(RunnableLambda(lambda row: {"twice": row["n"] * 2}), BEAMConfig())
+    assert node.execute({"n": 21}) == '{"twice": 42}'
 
 
 def test_a_chain_that_fails_halfway_is_billed_for_what_it_used(endpoint):

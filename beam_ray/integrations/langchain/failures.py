@@ -40,7 +40,9 @@ def endpoint_failure(error: BaseException, where: str, secrets: Iterable[str] = 
         return RateLimited(said)
     if _NOT_CONNECTED.search(kinds):
         return Unreachable(f"cannot connect to {where} ({said})")
-    return TryAgain(said, billed=None) if _INTERRUPTED.search(kinds) else None
+    # ChatOpenAI shares its connections between event loops. One that another loop opened fails once, and is dropped.
+    is_stale = isinstance(error, RuntimeError) and "event loop" in said.lower()
+    return TryAgain(said, billed=None) if is_stale or _INTERRUPTED.search(kinds) else None
 
 
 def add_to_bill(failure: BeamRayError, prompt_tokens: int, completion_tokens: int) -> BeamRayError:

@@ -36,7 +36,8 @@ def wrap_langchain_runnable(
     The node has the domain of `config`. `node` is passed to AgentNode: `id`, `role`, `keep`, `llm` and so on.
     """
     source = Source(runnable)
-    defaults: dict[str, Any] = {"domain": config.domain if config else "", "agent_name": source.runnable.name or ""}
+    name = node.get("role") or node.get("id") or getattr(source.runnable, "name", None) or "chain"
+    defaults: dict[str, Any] = {"domain": config.domain if config else "", "agent_name": name}
     return AgentNode(execute_fn=Chain(source, inputs, output), **defaults | node)
 
 
