@@ -25,7 +25,7 @@ POOL_NAME = "beam-ray models"
 SCALE_UP_SECONDS = 600  # the wait for the autoscaler's first GPU, before the CPU has to do
 
 # Whoever finds one of these dead starts another, which may need another node.
-REPLACEABLE_ACTOR = WAITING_ACTOR | {"max_restarts": 0}
+REPLACEABLE_ACTOR: dict[str, Any] = WAITING_ACTOR | {"max_restarts": 0}
 
 
 @ray.remote(**REPLACEABLE_ACTOR)
