@@ -7,6 +7,8 @@ import os
 import secrets
 import signal
 import site
+import subprocess
+import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
@@ -42,10 +44,21 @@ def connected(address: str | None = None, **options: Any) -> Iterator[None]:
             options.setdefault("include_dashboard", False)
             with head.starting():
                 ray.init(address="local", runtime_env={"env_vars": head.worker_env}, **quiet, **options)
+            stack.enter_context(_undertaker())
         stack.callback(ray.shutdown)
         if callable(on_sigterm) and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own would abort the process 3 s into its clean-up
         yield
+
+
+def _undertaker() -> subprocess.Popen[bytes]:
+    import psutil
+    import ray
+
+    (raylet,) = ray._private.worker._global_node.all_processes["raylet"]
+    helpers = [str(child.pid) for child in psutil.Process(raylet.process.pid).children()]
+    command = [sys.executable, "-m", "beam_ray.actors.undertaker", *helpers]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True)
 
 
 def _join(address: str, options: Mapping[str, Any]) -> None:

@@ -1,9 +1,12 @@
+import os
+
 import pytest
 from hypothesis import settings
 
 from beam_ray.actors.cluster import connected
 from tests.endpoint import Endpoint
 
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # beside Ray's processes, more threads only wait for each other
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("quick")
 

@@ -101,7 +101,7 @@ def test_mistakes_are_refused_before_any_call():
     with pytest.raises(ValidationError, match="num_round"):
         BEAMConfig(num_round=2)
     graph = graph_of()
-    with pytest.raises(InputError, match="{task} is not a field"):
+    with pytest.raises(InputError, match=r"\{task\} is not a field"):
         graph.run({"question": "t"})
     assert not graph.config.llm.requests
 

@@ -23,8 +23,8 @@ def run(project, **options):
     return beam_ray.run(project.team, project.data, options.pop("out", project.out), runtime="local", **options)
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 90
+def wait_until(condition, seconds=90):
+    deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.002)
@@ -190,4 +190,4 @@ def test_embedded_ray_is_private_and_ends_with_the_command(project, kill):
 
     process.send_signal(kill)
     assert "Traceback" not in process.communicate()[1]
-    wait_until(lambda: not environments_with(marker))
+    wait_until(lambda: not environments_with(marker), 30)

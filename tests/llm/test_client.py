@@ -181,7 +181,7 @@ def test_a_model_that_rejects_max_tokens_and_temperature_still_gets_a_cap(endpoi
         if "max_tokens" in body:
             return error(
                 400,
-                "Unsupported parameter: 'max_tokens' is not supported with this model. Use 'max_completion_tokens' instead.",
+                "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead.",
             )
         if "temperature" in body:
             return error(400, "Unsupported value: 'temperature' does not support 0.7 with this model.")

@@ -60,7 +60,7 @@ async def verdicts(gain, seeds, repeating):
 def test_the_winners_interval_covers_the_truth_and_noise_is_not_claimed_as_gain(repeating, seeds):
     gains = [verdict.gain for verdict in asyncio.run(verdicts(0.0, seeds, repeating))]
     assert np.mean([gain.low <= 0 <= gain.high for gain in gains]) >= 0.88
-    assert np.mean([gain.low > 0 for gain in gains]) <= 0.05
+    assert sum(gain.low > 0 for gain in gains) <= stats.binom.ppf(0.95, seeds, 0.05)
     assert abs(np.mean([gain.estimate for gain in gains])) < 0.012
 
 

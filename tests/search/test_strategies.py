@@ -84,8 +84,9 @@ def test_without_labels_it_measures_agreement():
 
 
 def test_agreement_is_not_feigned_by_shared_replies():
-    """The last agent repeats the first, whose answer is a coin toss. No plan can agree with it more than half the time."""
-    coin = FakeLLM([(match_any(), lambda messages, tosses=iter(random.Random(0).choices("12", k=9999)): next(tosses))])
+    """The last agent repeats a coin toss of the first, so no plan can agree with it more than half the time."""
+    dice = random.Random(0)
+    coin = FakeLLM([(match_any(), lambda messages: dice.choice("12"))])
     agents = [
         {"name": "coin", "llm": coin},
         {"name": "echo", "execute_fn": lambda state: Reply(state["context"][-1:] or "?", 99, 1)},

@@ -1,0 +1,67 @@
+"""Long files, a large store, and a large team."""
+
+import asyncio
+import tempfile
+import time
+from pathlib import Path
+
+from beam_ray import BEAMConfig, LLMRegistry, OptimizationConfig, Reply
+from beam_ray.driver import Driver
+from beam_ray.engine.ledger import Budget
+from beam_ray.engine.runner import Job
+from beam_ray.team.team import Team
+from benchmarks import rivals
+from benchmarks.endpoint import WORKING, endpoint, sums
+
+
+def long_files(url: str) -> None:
+    print("`beam-ray run`, one call a row (target: time linear, memory flat)")
+    for runtime in ("local", "ray"):
+        for rows in (10_000, 100_000):
+            with tempfile.TemporaryDirectory() as scratch:
+                inputs = rivals.write_inputs(
+                    Path(scratch), rivals.team(url, 1, 1, decision_method="direct"), sums(rows)
+                )
+                seconds = []
+                for _ in ("first", "resumed"):
+                    began = time.monotonic()
+                    usage = rivals.cli("run", *inputs, "--out", Path(scratch) / "answers.jsonl", "--runtime", runtime)
+                    seconds.append((time.monotonic() - began, usage.ru_maxrss / 1024))
+            (first, memory), (resumed, _) = seconds
+            print(f"  {runtime:6}{rows:8,} rows{first:6.1f} s{memory:5.0f} MiB; resumed from its store{resumed:5.1f} s")
+
+
+async def large_team(url: str) -> None:
+    from beam_ray.search.distribution import EdgeDistribution
+
+    team, requests = Team.build(BEAMConfig(**rivals.team(url, 50, 3))), []
+
+    async def record(messages: list[dict[str, str]]) -> Reply:
+        requests.append(messages)
+        return Reply(f"{WORKING}The answer is 8", 1, 1)
+
+    driver = Driver(team, Budget(), attempts={node.id: record for node in team.nodes})
+    distribution, llm = EdgeDistribution(team.full, OptimizationConfig()), LLMRegistry.get("m", base_url=url)
+    distribution.sample(["spatial", "temporal"])
+    await llm.complete([{"role": "user", "content": "warm up"}])
+    began = time.process_time()
+    plans = [distribution.sample(["spatial", "temporal"])[0] for _ in range(30)]
+    sampled = time.process_time()
+    await driver.measure([Job({"task": "What is 1 + 7?"}, str(n), plan) for n, plan in enumerate(plans)])
+    scheduled = time.process_time()
+    await rivals.in_flight(64, requests, llm.complete)
+    sampling, scheduling, client = (
+        1000 * t / 30 for t in (sampled - began, scheduled - sampled, time.process_time() - scheduled)
+    )
+    print("50 agents x 3 rounds, CPU ms an answer (target: sampling and scheduling below the client)")
+    print(f"  sampling {sampling:.1f}, scheduling with prompts and gate {scheduling:.1f}, client {client:.1f}")
+
+
+def main() -> None:
+    with endpoint() as url:
+        long_files(url)
+        asyncio.run(large_team(url))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,68 @@
+"""What each format version stored still opens whole. The samples are never regenerated."""
+
+import asyncio
+import json
+import shutil
+import sqlite3
+from pathlib import Path
+
+import pytest
+
+from beam_ray import AgentGraph, AgentPrune, InputError, PromptSet
+from beam_ray.data.cases import Case
+from beam_ray.driver import Driver
+from beam_ray.engine.ledger import Budget
+from beam_ray.engine.runner import Job
+from beam_ray.engine.store import Store
+from beam_ray.report.page import write_page
+from beam_ray.team.plan import Call
+from beam_ray.team.storage import load_team
+
+V1 = Path(__file__).with_name("v1")
+
+
+def test_team():
+    team = load_team(V1 / "team.json")
+    critic = team.members[2]
+    assert [node.id for node in team.members] == ["solver_1", "solver_2", "critic"]
+    assert (critic.keep, critic.settings.model_name, critic.settings.options) == (True, "large", {"top_p": 0.9})
+    assert (team.scorer.name, len(team.full.messages)) == ("math", 15)
+    assert (team.plan.reads[Call(1, 2)], team.plan.stop.lead) == ((Call(0, 0), Call(0, 1)), 2)
+
+
+def test_strategy():
+    team, strategy = load_team(V1 / "team.json"), AgentPrune()
+    strategy.set_graph(AgentGraph(team.config))
+    strategy.load(V1 / "strategy.json")
+    assert strategy.graph.plan == team.plan
+    assert strategy.graph.distribution.state()["spatial 0>1"] == -1.5
+
+
+def test_prompt_set():
+    prompts = PromptSet().load(V1 / "prompts.json")
+    assert prompts.get_prompt("agent", company="Acme", task="T") == ("You work for Acme.", "T")
+    assert prompts.decision == ("Pick one.", "{context}")
+
+
+def test_store_still_answers_the_same_requests_and_knows_its_bill(tmp_path):
+    spent = Budget(45)  # so that any reply which is not found fails, and no request leaves
+    driver = Driver(load_team(V1 / "team.json"), spent, shutil.copy(V1 / "replies.sqlite", tmp_path))
+    answer = asyncio.run(driver.answer(Job.of(Case({"task": "What is 1 + 2?"}))))
+    assert (answer.prediction, answer.cost.tokens, answer.paid.tokens) == ("3", 45, 0)
+    assert asyncio.run(driver.status()).spent.tokens == 45
+
+
+def test_report(tmp_path):
+    report = json.loads((V1 / "report.json").read_text())
+    write_page(report, tmp_path / "report.html")
+    assert "historian" in (tmp_path / "report.html").read_text()
+
+
+def test_a_later_version_is_refused_and_left_alone(tmp_path):
+    (team := tmp_path / "team.json").write_text(
+        json.dumps(json.loads((V1 / "team.json").read_text()) | {"format_version": 99})
+    )
+    sqlite3.connect(store := tmp_path / "replies.sqlite").execute("PRAGMA user_version = 99").connection.close()
+    for opener, path in (load_team, team), (Store, store):
+        with pytest.raises(InputError, match=r"version 99.*Upgrade"):
+            opener(path)
