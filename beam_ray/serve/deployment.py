@@ -34,7 +34,7 @@ def application(settings: ServeSettings, rollout: Rollout) -> serve.Application:
     size: dict[str, Any] = {"num_replicas": settings.replicas}
     if settings.max_replicas:
         bounds = {"min_replicas": settings.replicas, "max_replicas": settings.max_replicas}
-        pace = {"metrics_interval_s": 1, "look_back_period_s": 5, "upscale_delay_s": 2}  # Serve's own takes a minute
+        pace = {"look_back_period_s": 15, "upscale_delay_s": 5}  # Serve's own takes a minute
         size = {"autoscaling_config": bounds | pace | {"target_ongoing_requests": settings.max_requests / 2}}
     # Replicas refuse overload themselves, in OpenAI's shape. Serve's own limits lie beyond that, as a second line.
     beyond = settings.max_requests + 1024

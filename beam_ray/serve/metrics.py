@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
+from typing import Any
 
 from ray.serve.metrics import Counter, Histogram
 
@@ -19,8 +20,9 @@ class Meters:
     """They count attempts, so what a failed or abandoned request cost is in them too."""
 
     def __init__(self) -> None:
-        self._calls = Counter("beam_ray_agent_calls", "Attempts to call an agent.", ("agent", "outcome"))
-        self._tokens = Counter("beam_ray_agent_tokens", "Tokens that an agent read and wrote.", ("agent", "kind"))
+        counter: Any = Counter  # its annotation allows for only one label
+        self._calls = counter("beam_ray_agent_calls", "Attempts to call an agent.", ("agent", "outcome"))
+        self._tokens = counter("beam_ray_agent_tokens", "Tokens that an agent read and wrote.", ("agent", "kind"))
         self._latency = Histogram("beam_ray_agent_latency_seconds", "The time of one reply.", SECONDS, ("agent",))
 
     def around(self, node: AgentNode) -> Attempt:

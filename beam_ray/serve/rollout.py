@@ -51,7 +51,7 @@ class Rollout:
             return None
         self._handled = self._seen
         release = self._read()
-        if added := release.inputs - self.first.inputs - {"task"}:
+        if added := release.inputs - (self.first.inputs or {"task"}):
             raise InputError(
                 f"{self._path}: the prompts now need {{{min(added)}}}, which clients do not send. If that is not a "
                 "misspelling, deploy the team anew."

@@ -71,13 +71,18 @@ def serving(
             serve.shutdown()
 
 
-def _start(app: serve.Application, host: str, port: int, verbose: bool) -> None:
+def _start(team: serve.Application, host: str, port: int, verbose: bool) -> None:
     logs = {"enable_access_log": verbose}
     try:
         serve.start("HeadOnly", {"host": host, "port": port}, logging_config=logs)
-        serve.run(app, name=APPLICATION, logging_config=logs)
+        serve.run(team, name=APPLICATION, logging_config=logs)
     except (RuntimeError, TimeoutError, RayError) as error:
-        raise BeamRayError(f"the server did not start: {str(error).strip().splitlines()[-1]}") from None
+        # A replica's own failure is the last line of the traceback in its deployment's status.
+        statuses = [part for app in serve.status().applications.values() for part in app.deployments.values()]
+        why = next((status.message for status in statuses if status.message), str(error)).strip().rpartition("\n")[2]
+        raise BeamRayError(
+            f"the server did not start: {why} (Replicas have the environment and the packages of their Ray node.)"
+        ) from None
 
 
 def _metrics_port(port: int, address: str | None) -> int:

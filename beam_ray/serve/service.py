@@ -51,10 +51,7 @@ class Service:
         for node in self.team.nodes:
             limits[node.endpoint] = min(node.settings.max_concurrency, limits.get(node.endpoint, 1 << 30))
         for agent in self._runner().agents.values():
-            limiter, share = self._gate.limiter(agent), max(1, limits[agent.endpoint] // replicas)
-            if limiter.most != share:
-                limiter.most = share
-                limiter.speed_up()
+            self._gate.limiter(agent).resize(max(1, limits[agent.endpoint] // replicas))
 
     def inputs_for(self, task: str) -> dict[str, str]:
         """A chat fills the team's one input, whatever that is called."""
@@ -106,7 +103,7 @@ def _adjusted(node: AgentNode, asked: dict[str, float]) -> AgentNode:
     settings = LLMConfig.model_validate({"max_tokens": cap, "temperature": temperature, "options": options})
     node = copy.copy(node)
     if isinstance(node.llm, OpenAILLM):
-        node.llm = OpenAILLM(settings.over(node.llm.config))
+        node.llm = node.llm.adjusted(settings)
         return node
     if isinstance(node.llm, LocalLLM):
         with suppress(InputError):  # it takes few options

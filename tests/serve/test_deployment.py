@@ -25,7 +25,7 @@ from ray.serve.context import _get_global_client
 from ray.serve.schema import ServeDeploySchema
 
 from beam_ray import InputError
-from beam_ray.serve import serving
+from beam_ray.serve import build_app, serving
 from beam_ray.team.storage import load_team, save_team
 from tests.endpoint import Endpoint, prompt_of
 from tests.serve.waiting import until
@@ -118,6 +118,8 @@ class TestTheCommand:
             ask(server.client, tools=[{"type": "function", "function": {"name": "f"}}])
         with pytest.raises(openai.AuthenticationError):
             ask(server.client.with_options(api_key="wrong"))
+        with pytest.raises(openai.APIStatusError, match="413.*4,194,304"):
+            ask(server.client, user="x" * (5 << 20))
 
     def test_the_openai_sdk_streamed(self, server):
         with server.client.chat.completions.stream(
@@ -209,15 +211,21 @@ class TestTheCommand:
         assert not re.search(f"{MODEL_KEY}|{CLIENT_KEY}|raylet|Traceback", server.printed())
 
 
-def test_the_config_in_jobs_scales_and_rolls_out(ray_cluster, endpoint, tmp_path):
-    config = yaml.safe_load((Path(__file__).parents[2] / "jobs/serve.yaml").read_text())
+def test_the_config_in_jobs_scales_and_rolls_out(ray_cluster, endpoint, tmp_path, monkeypatch):
+    monkeypatch.chdir(Path(__file__).parents[2])
+    config = yaml.safe_load(Path("jobs/serve.yaml").read_text())
     config["http_options"]["port"] = port = free_port()
+    entry = config["applications"][0]
+    entry["args"] |= {"max_requests": 6, "max_replicas": 2}
+    scaling = build_app(entry["args"])._bound_deployment._deployment_config.autoscaling_config
+    hurry = {"metrics_interval_s": 0.5, "look_back_period_s": 1, "upscale_delay_s": 0}
+    entry["deployments"] = [{"name": "Team", "autoscaling_config": scaling.model_dump(exclude_unset=True) | hurry}]
     client = openai.OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="unused", max_retries=0)
     endpoint.respond, endpoint.latency = lambda body: body["model"], 0.1
 
     def deploy(name, status="RUNNING"):
         """What the dashboard does with the config that `serve deploy` sends it."""
-        config["applications"][0]["args"] |= {"team": str(tmp_path / name), "max_requests": 6, "max_replicas": 2}
+        entry["args"]["team"] = str(tmp_path / name)
         _get_global_client().deploy_apps(ServeDeploySchema.model_validate(config))
         until(lambda: application().status == status)
 
