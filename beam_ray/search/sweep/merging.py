@@ -1,9 +1,20 @@
-"""Pooling the logits that trials have learnt."""
+"""Pooling the logits that trials have learnt.
+
+Trials start from each other's results, so a mean of their logits would count the same evidence again at every step,
+and drown out a newcomer. Each pushes only what it has learnt by itself, and those parts add up as independent z-scores
+do (Stouffer's method): trials that agree end surer together than any of them is alone.
+"""
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections import defaultdict
-from typing import NamedTuple
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from beam_ray.team.config import OptimizationConfig
 
 Logits = dict[str, float]
 
@@ -11,13 +22,16 @@ Logits = dict[str, float]
 class Push(NamedTuple):
     trial: int
     step: int
-    logits: Logits
-    runs: int  # all that the trial has learnt from so far
+    logits: Logits  # how far the trial's own runs have moved each part's log-odds
+    runs: int  # all that it has learnt from so far
 
 
 class Merged(NamedTuple):
     version: int  # the number of distinct pushes behind it
     logits: Logits  # empty until some trial has evidence
+
+
+Pusher = Callable[[Push], Awaitable[Merged]]
 
 
 class Merger:
@@ -35,14 +49,38 @@ class Merger:
         """A repeated push changes nothing and gets its first answer, so a restarted trial retraces its paid steps."""
         if not self.has_seen(push):
             self._latest[push.trial] = max(push, self._latest.get(push.trial, push), key=lambda each: each.step)
-            self.merged = self._answers[push.trial, push.step] = Merged(self.merged.version + 1, self._mean())
+            self.merged = self._answers[push.trial, push.step] = Merged(self.merged.version + 1, self._pooled())
         return self._answers[push.trial, push.step]
 
-    def _mean(self) -> Logits:
-        sums: defaultdict[str, float] = defaultdict(float)
-        weights: defaultdict[str, float] = defaultdict(float)
-        for push in self._latest.values():
+    def _pooled(self) -> Logits:
+        pushes = [push for push in self._latest.values() if push.runs]
+        runs = sum(push.runs for push in pushes)
+        pooled: defaultdict[str, float] = defaultdict(float)
+        for push in pushes:
             for name, logit in push.logits.items():
-                sums[name] += push.runs * logit
-                weights[name] += push.runs
-        return {name: sums[name] / weight for name, weight in weights.items() if weight}
+                pooled[name] += math.sqrt(push.runs / runs) * logit
+        return dict(pooled)
+
+
+def exchange_for(
+    trial: int, settings: OptimizationConfig, push: Pusher
+) -> Callable[[Logits, int], Awaitable[Logits | None]] | None:
+    """A trial's `Training.exchange`. `auto` has none: it mostly learns no logits, and then by several learners."""
+    steps, temperature = itertools.count(), settings.gumbel_temperature
+    prior: Logits = {}
+    handed: Logits = {}
+    learnt: defaultdict[str, float] = defaultdict(float)
+
+    async def of_posterior(logits: Logits, runs: int) -> Logits | None:
+        """These rest on the trial's own runs alone."""
+        return (await push(Push(trial, next(steps), logits, runs))).logits or None
+
+    async def of_gradient(logits: Logits, runs: int) -> Logits:
+        """These went on from what was last handed back, and are log-odds times the temperature."""
+        for name, logit in logits.items():
+            learnt[name] += (logit - handed.get(name, prior.setdefault(name, logit))) / temperature
+        merged = await push(Push(trial, next(steps), dict(learnt), runs))
+        handed.update({name: prior[name] + temperature * merged.logits.get(name, 0.0) for name in logits})
+        return dict(handed)
+
+    return {"prune": of_gradient, "dropout": of_gradient, "bayesian": of_posterior}.get(settings.strategy)

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-import itertools
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,12 +13,12 @@ from beam_ray.search.evaluator import Evaluator
 from beam_ray.search.evidence import TOKENS, Evidence
 from beam_ray.search.racing import STAGES
 from beam_ray.search.run import explore
-from beam_ray.search.strategies import Logits, Training
-from beam_ray.search.sweep.merging import Merged, Push
+from beam_ray.search.strategies import Training
+from beam_ray.search.sweep.merging import Pusher, exchange_for
 from beam_ray.team.plan import Plan
 
 RUNGS = STAGES[1:]  # on fewer cases than these, a weak trial cannot be told from an unlucky one
-LEADERS = 5  # the plans that a trial proposes if it is stopped
+LEADERS = 5  # the best plans that a trial has met, which it proposes even if it is stopped
 
 
 class Brief(NamedTuple):
@@ -59,11 +58,10 @@ class Trial:
         self,
         evaluator: Evaluator,
         brief: Brief,
-        push: Callable[[Push], Awaitable[Merged]] | None = None,
+        push: Pusher | None = None,
         device: str = "cpu",
     ) -> None:
-        self._evaluator, self._brief, self._push, self._lab = evaluator, brief, push, evaluator.lab
-        self._training = Training(device=device, exchange=self._exchange if push else None)
+        self._evaluator, self._brief, self._lab = evaluator, brief, evaluator.lab
         self._common_weight, self._inherited = evaluator.settings.cost_weight, set(evaluator.evidence.records)
         seed = evaluator.settings.seed + 1000 * (brief.number - 1)
         evaluator.settings = evaluator.settings.model_copy(update=brief.settings | {"seed": seed})
@@ -71,7 +69,8 @@ class Trial:
         evaluator.failures.clear()
         if brief.number > 1:
             evaluator.dice = np.random.default_rng(seed)
-        self._steps, self._rungs = itertools.count(), [rung for rung in RUNGS if rung < evaluator.size]
+        self._training = Training(device=device, exchange=push and exchange_for(brief.number, evaluator.settings, push))
+        self._rungs = [rung for rung in RUNGS if rung < evaluator.size]
         self._tokens, self._start = 0, 0.0
         self._search: asyncio.Task[list[Plan]] | None = None
         self._resume = asyncio.Event()
@@ -110,15 +109,6 @@ class Trial:
         with evaluator.spending(max(0.0, 1 - brief.reserve / evaluator.left) if evaluator.left > 0 else 0.0):
             return await explore(evaluator, self._training)
 
-    async def _exchange(self, logits: Logits, runs: int) -> Logits | None:
-        """What is merged is log-odds, since the same logit means different odds at each trial's temperature."""
-        assert self._push
-        settings = self._evaluator.settings
-        scale = 1.0 if settings.strategy == "bayesian" else settings.gumbel_temperature
-        odds = {name: logit / scale for name, logit in logits.items()}
-        merged = await self._push(Push(self._brief.number, next(self._steps), odds, runs))
-        return {name: value * scale for name, value in merged.logits.items()} or None
-
     def _cases(self) -> int:
         records = self._evaluator.evidence.records
         return max((len(record.runs) for plan, record in records.items() if plan not in self._inherited), default=0)
@@ -131,7 +121,7 @@ class Trial:
         evidence.cost_weight = self._common_weight
         tried = [plan for plan, record in own.records.items() if len(record.runs) >= min(STAGES[0], own.cases)]
         plans = [p for p in tried if p not in self._inherited and evaluator.space.allows(p)]
-        ranked = sorted(filter(evidence.paired, plans if proposed is None else proposed), key=evidence.utility)
+        ranked = sorted(filter(evidence.paired, dict.fromkeys([*plans, *(proposed or [])])), key=evidence.utility)
         best = ranked[-1] if ranked else own.full
         tokens, self._tokens = self._tokens, 0
         return Standing(
@@ -142,7 +132,7 @@ class Trial:
             token_share=evidence.share(best, TOKENS),
             used=self._start - evaluator.left,
             tokens=tokens,
-            proposed=ranked[-LEADERS:] if proposed is None else proposed,
+            proposed=list(dict.fromkeys([*(proposed or []), *ranked[-LEADERS:]])),
             evidence=evidence,
             failures=dict(evaluator.failures),
             first_error=evaluator.first_error,

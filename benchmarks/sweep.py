@@ -1,0 +1,37 @@
+"""Four trials at once against one at a time, on an endpoint that takes 200 ms."""
+
+from __future__ import annotations
+
+import tempfile
+
+from beam_ray import AgentConfig, BEAMConfig
+from beam_ray.actors.cluster import connected
+from beam_ray.commands.sweep import sweep
+from benchmarks.endpoint import endpoint, sums
+
+TRIALS, TASKS_PER_TRIAL, CASES, BUDGET = 4, 4, 24, 1_800_000
+# Equal trials, and too few cases for the scheduler to stop one: only concurrency differs.
+SPACE = {"strategy": "prune", "learning_rate": 0.1, "gumbel_temperature": 1, "cost_weight": 0.35, "pruning_rate": 0.5}
+
+
+def trials(url: str, concurrency: int) -> tuple[float, int]:
+    """The seconds from the first trial's start to the last one's end, and the tokens that they paid for."""
+    llm = {"model_name": "m", "base_url": url, "max_concurrency": 256, "max_tokens": 200}
+    team = BEAMConfig(llm=llm, agents=[AgentConfig(name="solver", count=4)], num_rounds=2, scorer="number")
+    options = {"trials": TRIALS, "concurrency": concurrency, "tasks_per_trial": TASKS_PER_TRIAL, "space": SPACE}
+    with tempfile.TemporaryDirectory() as out:
+        rows = sweep(team, sums(CASES), out, budget_tokens=BUDGET, **options)["trials"]
+    seconds = max(row["started"] + row["seconds"] for row in rows) - min(row["started"] for row in rows)
+    return seconds, sum(row["spent_tokens"] for row in rows)
+
+
+def main() -> None:
+    with endpoint(latency=0.2) as url, connected():
+        (alone, paid_alone), (together, paid_together) = trials(url, 1), trials(url, TRIALS)
+    print(f"one at a time  {alone:6.1f} s  {paid_alone:,} tokens")
+    print(f"four at once   {together:6.1f} s  {paid_together:,} tokens")
+    print(f"speed-up       {alone / together:6.1f}    (target: 3)")
+
+
+if __name__ == "__main__":
+    main()
