@@ -26,11 +26,12 @@ async def tokens_per_second(model: str, requests: int, at_once: int) -> float:
 
 def main(model: str = MODEL) -> None:
     server = server_for(LLMRegistry.get(f"local:{model}").checkpoint)  # keeps it loaded
-    asyncio.run(tokens_per_second(model, 4, 4))
-    alone, batched = (asyncio.run(tokens_per_second(model, REQUESTS, at_once)) for at_once in (1, REQUESTS))
-    print(f"{model} on {server.model.device}, {REQUESTS} requests")
+    asyncio.run(tokens_per_second(model, 2, 2))  # loads it
+    alone = asyncio.run(tokens_per_second(model, 12, 1))  # each mix of settings once
+    batched = asyncio.run(tokens_per_second(model, REQUESTS, REQUESTS))
+    print(f"{model} on {server.model.device}")
     print(f"one at a time  {alone:7.1f} tokens/s")
-    print(f"batched        {batched:7.1f} tokens/s, {batched / alone:.1f} times (target: {TARGET})")
+    print(f"{REQUESTS} at once     {batched:7.1f} tokens/s, {batched / alone:.1f} times (target: {TARGET})")
 
 
 if __name__ == "__main__":
