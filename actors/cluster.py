@@ -55,7 +55,7 @@ def _undertaker() -> subprocess.Popen[bytes]:
     import psutil
     import ray
 
-    (raylet,) = ray._private.worker._global_node.all_processes["raylet"]
+    (raylet,) = ray._private.worker._global_node.all_processes["raylet"]  # type: ignore[attr-defined]
     helpers = [str(child.pid) for child in psutil.Process(raylet.process.pid).children()]
     command = [sys.executable, "-m", "beam_ray.actors.undertaker", *helpers]
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True)

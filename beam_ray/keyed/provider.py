@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import inspect
 import json
@@ -73,10 +72,9 @@ def _adapted(llm: BaseLLM, wanted: LLMConfig) -> BaseLLM:
     if isinstance(llm, FakeLLM) or not (changed or is_another_model):  # a script stands in for any model
         return llm
     if isinstance(llm, OpenAILLM):
-        OpenAILLM.__init__(variant := copy.copy(llm), merged)
+        variant = llm.adjusted(wanted)
         if variant.endpoint != llm.endpoint:  # the provider's key would go along
             raise InputError(f"LlmRequest.model_id: {wanted.model_name} is not served at {llm.endpoint}.")
-        variant._clients, variant._headers = llm._clients, llm._headers  # or each new seed would open a connection
         return variant
     kind = type(llm).__name__
     if changed:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import asyncio
 import os
 import re
-from functools import partial
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import urlsplit
 
 from pydantic import SecretStr
 
@@ -28,6 +28,7 @@ class _Provider(NamedTuple):
 
 OPENAI = _Provider("https://api.openai.com/v1", "OPENAI_API_KEY")
 DEEPSEEK = _Provider("https://api.deepseek.com/v1", "DEEPSEEK_API_KEY")
+_MACHINE_HEADERS = ("Lang", "Package-Version", "OS", "Arch", "Runtime", "Runtime-Version", "Async")
 
 
 class OpenAILLM(BaseLLM):
@@ -44,6 +45,8 @@ class OpenAILLM(BaseLLM):
         self._key_variable = config.api_key_env or next(
             (provider.key_variable for provider in usual if _origin(provider.base_url) == _origin(self._base_url)), None
         )
+        address = urlsplit(self._base_url)
+        self._url = address._replace(path=f"{address.path}/chat/completions").geturl()
         options = dict(config.options)
         self._body = {"model": config.model_name, "max_tokens": config.max_tokens} | options.pop("extra_body", {})
         self._body |= options | ({} if config.temperature is None else {"temperature": config.temperature})
@@ -70,7 +73,7 @@ class OpenAILLM(BaseLLM):
         self._headers = {header.lower(): _secret(name) for header, name in self.config.headers_env.items()}
         if key := self.config.api_key or (self._key_variable and _secret(self._key_variable)):
             self._headers.setdefault("authorization", SecretStr(f"Bearer {key.get_secret_value().strip()}"))
-        self._clients = PerLoop(partial(_connect, self._base_url, self._headers), _disconnect)
+        self._clients = _clients_for(self._base_url, tuple(self._headers.items()))
 
     def adjusted(self, settings: LLMConfig) -> OpenAILLM:
         """This model with other sampling settings, on the same connections."""
@@ -107,7 +110,7 @@ class OpenAILLM(BaseLLM):
         options: Any = {} if "authorization" in self._headers else {"headers": {"Authorization": openai.omit}}
         try:
             async with asyncio.timeout(self.config.timeout):
-                return await client.post("/chat/completions", body=body, cast_to=object, options=options)
+                return await client.post(self._url, body=body, cast_to=object, options=options)
         except openai.APIStatusError as error:
             return Refusal.of(error.status_code, error.body, error.response.headers, self._hide)
         except TimeoutError:
@@ -147,20 +150,26 @@ def _secret(variable: str) -> SecretStr:
     return SecretStr(value)
 
 
+@lru_cache(maxsize=256)
+def _clients_for(base_url: str, secrets: tuple[tuple[str, SecretStr], ...]) -> PerLoop[AsyncOpenAI]:
+    """Models at one endpoint and with one key share their connections."""
+    return PerLoop(partial(_connect, base_url, dict(secrets)), _disconnect)
+
+
 def _connect(base_url: str, secrets: dict[str, SecretStr]) -> AsyncOpenAI:
     import httpx2
     import openai
 
-    address = urlsplit(base_url)
     headers: dict[str, Any] = {header.title(): secret.get_secret_value() for header, secret in secrets.items()}
     if _origin(base_url) not in (_origin(OPENAI.base_url), _origin(_openai().base_url)):
         # The SDK would fill these from the environment, where they are meant for OpenAI.
         ambient = re.findall(r"^\s*([^:\n]+?)\s*:", os.environ.get("OPENAI_CUSTOM_HEADERS", ""), re.MULTILINE)
         unwanted = [name for name in ("OpenAI-Organization", "OpenAI-Project", *ambient) if name.lower() not in secrets]
         headers |= dict.fromkeys(unwanted, openai.omit)
+    # The SDK's description of this machine is a tenth of the work of a request.
+    headers |= {f"X-Stainless-{name}": openai.omit for name in _MACHINE_HEADERS}
     return openai.AsyncOpenAI(
-        base_url=address._replace(query="").geturl(),
-        default_query=dict(parse_qsl(address.query)),
+        base_url=base_url,
         api_key="unused",  # keeps the SDK from reading OPENAI_API_KEY
         default_headers=headers,
         max_retries=0,  # the gate retries, where the budget sees it
