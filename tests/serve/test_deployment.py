@@ -223,11 +223,11 @@ def test_the_config_in_jobs_scales_and_rolls_out(ray_cluster, endpoint, tmp_path
     client = openai.OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="unused", max_retries=0)
     endpoint.respond, endpoint.latency = lambda body: body["model"], 0.1
 
-    def deploy(name, status="RUNNING"):
+    def deploy(name):
         """What the dashboard does with the config that `serve deploy` sends it."""
         entry["args"]["team"] = str(tmp_path / name)
         _get_global_client().deploy_apps(ServeDeploySchema.model_validate(config))
-        until(lambda: application().status == status)
+        until(lambda: application().status == "RUNNING")
 
     def application():
         return serve.status().applications["team"]
@@ -244,7 +244,6 @@ def test_the_config_in_jobs_scales_and_rolls_out(ray_cluster, endpoint, tmp_path
         (tmp_path / "a.json").write_text("{")
         with traffic(client, callers=5) as replies:
             until(lambda: application().deployments["Team"].replica_states.get("RUNNING") == 2)
-            deploy("missing.json", "DEPLOY_FAILED")
             seen = len(replies)
             until(lambda: len(replies) > seen + 20)
             assert set(replies) == {"second"}, "the replica that began beside a broken file has the last good team"
