@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+import os
+from pathlib import Path
+
 import ray
+import yaml
+from ray._common.usage.usage_constants import KUBERAY_ENV
 
 from beam_ray.errors import InputError
 
@@ -10,7 +15,7 @@ from beam_ray.errors import InputError
 def check_gpus(per_trial: float) -> None:
     """Ray would let a request that no node can meet wait for ever."""
     shapes = [node["Resources"] for node in ray.nodes() if node["Alive"]] + _shapes_to_come()
-    if per_trial > (most := max(shape.get("GPU", 0) for shape in shapes)):
+    if per_trial > (most := max(shape.get("GPU", 0) for shape in shapes)) and not _on_kuberay():
         raise InputError(
             f"--gpus-per-trial: a trial asks for {per_trial:g}, and the most GPUs on any node that this cluster has or "
             f"can start is {most:g}. Ask for fewer; trials also run well with none."
@@ -18,14 +23,17 @@ def check_gpus(per_trial: float) -> None:
 
 
 def can_grow() -> bool:
-    return bool(_shapes_to_come())
+    return bool(_shapes_to_come()) or _on_kuberay()
 
 
 def _shapes_to_come() -> list[dict[str, float]]:
-    """The resources of each kind of node that the autoscaler may start."""
-    from ray._private.state import state
+    """The resources of each kind of node that the autoscaler may start. The launcher leaves them on the head."""
+    launched = Path.home() / "ray_bootstrap_config.yaml"
+    config = (yaml.safe_load(launched.read_text()) if launched.exists() else None) or {}
+    kinds = config.get("available_node_types", {}).values()
+    return [kind.get("resources", {}) for kind in kinds if kind.get("max_workers", 1)]
 
-    config = state.get_cluster_config()
-    groups = config.node_group_configs if config else []
-    # Without an autoscaler, Ray lists each running node as a group of its own.
-    return [dict(group.resources) for group in groups if group.max_count and not group.name.startswith("node_")]
+
+def _on_kuberay() -> bool:
+    """There, only the operator knows which nodes may come."""
+    return KUBERAY_ENV in os.environ

@@ -199,7 +199,7 @@ async def run_trials(
         return []
     if not gpus:
         raise BeamRayError(f"no trial found a free CPU in {patience:g} s. Free one, and run the same command.")
-    # Whoever holds the GPUs, such as this team's own models, may never let go.
+    # Whoever holds the GPUs may never let go, and a lost node may never come back.
     await run_trials(evaluator, server, ranges, funds, journal, concurrency, 0)
     return [f"No GPU came free in {patience:g} s, so the remaining trials ran on CPUs."]
 

@@ -81,7 +81,7 @@ def test_trials_do_not_wait_for_ever_for_gpus_that_are_held(cluster, endpoint, t
         from beam_ray.actors import trials
         from beam_ray.commands.sweep import sweep
         ray.init()
-        ray.get(ray.util.placement_group([{{"GPU": 0.1}}] * 2, "STRICT_SPREAD").ready())  # as models would
+        ray.get(ray.util.placement_group([{{"GPU": 0.1}}] * 2, "STRICT_SPREAD").ready())
         trials.PATIENCE = 1
         sweep("team.yaml", "train.jsonl", "run", budget_tokens={BUDGET}, trials=1, gpus_per_trial=1)
     """

@@ -5,11 +5,14 @@ import json
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import ray
+import yaml
 from ray._private import state
 
+from beam_ray.actors.capacity import can_grow, check_gpus
 from beam_ray.actors.parameter_server import start_parameter_server
 from beam_ray.commands.sweep import sweep
 from beam_ray.errors import EndpointError, InputError
@@ -99,3 +102,15 @@ def test_the_parameter_server_comes_back_from_its_checkpoint(tmp_path):
     assert ray.get(server.push.remote(Push(3, 1, {"a": 2.0}, 10))).version == 3
     assert [json.loads(line)[0] for line in (tmp_path / "pushes").read_text().splitlines()] == [1, 2, 3]
     ray.kill(server)
+
+
+def test_gpus_that_the_autoscaler_can_start_count(monkeypatch, tmp_path):
+    config = yaml.safe_load((Path(__file__).parents[2] / "cluster.yaml").read_text())
+    config["available_node_types"]["gpu_worker"]["resources"]["GPU"] = 64
+    monkeypatch.setattr(Path, "home", lambda: tmp_path)
+    assert not can_grow()
+    (tmp_path / "ray_bootstrap_config.yaml").write_text(json.dumps(config))  # as the launcher does on the head
+    assert can_grow()
+    check_gpus(64)
+    with pytest.raises(InputError, match="can start is 64"):
+        check_gpus(65)
