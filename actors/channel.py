@@ -142,7 +142,7 @@ class Channel:
         requests, self._requests, cancelled, self._cancelled = self._requests, [], self._cancelled, []
         recipe = self._recipe if self._first else None
         try:
-            trip = self._actor.exchange.remote(self._client, recipe, requests, cancelled).as_future()
+            trip = asyncio.wrap_future(self._actor.exchange.remote(self._client, recipe, requests, cancelled).future())
         except Exception as error:
             self._fail([request[0] for request in requests], BeamRayError(f"cannot send a call to Ray: {error}"))
             return
@@ -179,7 +179,8 @@ class Channel:
                 self._send_soon()
 
         self._restarting = True
-        self._actor.warm_up.options(max_task_retries=-1).remote(None).as_future().add_done_callback(resume)
+        probe = self._actor.warm_up.options(max_task_retries=-1).remote(None)
+        asyncio.wrap_future(probe.future()).add_done_callback(resume)
 
     def _fail(self, numbers: list[int], failure: BeamRayError) -> None:
         for number in numbers:

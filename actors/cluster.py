@@ -81,7 +81,7 @@ class PrivateHead(NamedTuple):
 
     def starting(self) -> AbstractContextManager[None]:
         """Start the head, and any other node, inside this block."""
-        return _environment({"HOME": self.scratch_home})
+        return environment({"HOME": self.scratch_home})
 
 
 @contextmanager
@@ -104,13 +104,13 @@ def private_head() -> Iterator[PrivateHead]:
         stack.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
         ray_constants.ENABLE_RAY_CLUSTER = False  # the variable was read when ray was imported
         stack.callback(AuthenticationTokenLoader.instance().reset_cache)
-        stack.enter_context(_environment(settings))
+        stack.enter_context(environment(settings))
         AuthenticationTokenLoader.instance().reset_cache()
         yield PrivateHead(home, {"HOME": str(Path.home())})
 
 
 @contextmanager
-def _environment(settings: Mapping[str, str]) -> Iterator[None]:
+def environment(settings: Mapping[str, str]) -> Iterator[None]:
     before = {name: os.environ.get(name) for name in settings}
     os.environ.update(settings)
     try:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from beam_ray.actors.capacity import _shapes_to_come
+from beam_ray.actors.capacity import shapes_to_come
 from beam_ray.actors.channel import WAITING_ACTOR, ActorLost, Channel, Exchange
 from beam_ray.errors import TryAgain
 from beam_ray.llm.base import Reply
@@ -130,7 +130,7 @@ def _want_a_gpu() -> None:
 
 async def _scale_up() -> None:
     """On a cluster that has no GPU yet and could get one, ask for it. Nothing that holds a GPU can delay this."""
-    if _gpus() or not any(shape.get("GPU") for shape in _shapes_to_come()):
+    if _gpus() or not any(shape.get("GPU") for shape in shapes_to_come()):
         return
     demand = _want_a_gpu.remote()
     for _ in range(SCALE_UP_SECONDS):

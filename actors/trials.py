@@ -18,7 +18,7 @@ from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search.optuna import OptunaSearch
 
 from beam_ray.actors.capacity import can_grow
-from beam_ray.actors.cluster import _environment
+from beam_ray.actors.cluster import environment
 from beam_ray.actors.journal import Entry, Journal
 from beam_ray.actors.shipping import Parcel
 from beam_ray.errors import BeamRayError
@@ -227,7 +227,7 @@ def _quiet_tune() -> Iterator[None]:
             logger.setLevel(logging.CRITICAL)
     settings = {"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1"}
     try:
-        with _environment(settings | {"RAY_AIR_NEW_OUTPUT": "0", "TUNE_DISABLE_AUTO_INIT": "1"}):
+        with environment(settings | {"RAY_AIR_NEW_OUTPUT": "0", "TUNE_DISABLE_AUTO_INIT": "1"}):
             yield
     finally:
         for logger, level in zip(loggers, levels, strict=True):

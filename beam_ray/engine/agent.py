@@ -26,7 +26,7 @@ class Agent:
         self.endpoint = node.endpoint
         self.first_call = asyncio.Lock()
         # Nothing caps what the user's own code spends. Until it has shown us, it makes one call at a time.
-        self.predictable = bool(not node.execute_fn and node.llm.obeys_max_tokens)
+        self.predictable = node.is_capped
         self._overhead = TOKENS_PER_REQUEST + len(str(node.settings.options).encode())
         self._most_seen = (0, 0)
 

@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections import defaultdict
 
 from beam_ray.engine.runner import Answer
+from beam_ray.engine.scheduler import Turn
 from beam_ray.errors import BeamRayError
+from beam_ray.llm.base import Reply
 from beam_ray.search.evaluator import Evaluator, Run
+from beam_ray.search.forecast import Forecast
 from beam_ray.search.shapes import alone
 from beam_ray.search.space import Space
 from beam_ray.team.plan import DECISION, Call, Plan
 
-PILOT_CASES, REPEAT_CASES = 6, 32
+PILOT_CASES, REPEAT_CASES, FIRST_STEP = 6, 32, 128
 BASELINE_SHARE = 0.45  # of the budget; with more cases than that pays for, the search uses fewer
 REFERENCE = -1  # the sample that stands in for labels. No plan shares its calls, which would feign agreement.
 
@@ -37,9 +40,12 @@ async def _pilot(evaluator: Evaluator) -> None:
             [(plan, case, sample) for plan in plans for sample in (0, second)] for case in range(evaluator.size)[:cases]
         ]
 
-    done = await evaluator.run(twice([space.full], 1))
+    pilot = twice([space.full], PILOT_CASES)
+    once = [[(space.full, case, 0)] for case in range(PILOT_CASES, min(FIRST_STEP, evaluator.size))]
+    blind = max(1, _runs_surely_affordable(evaluator) - PILOT_CASES)
+    done = await evaluator.run([*pilot, *once][:blind])
     evaluator.learn_costs()
-    done += await evaluator.run(twice([space.full], PILOT_CASES)[1:])
+    done += await evaluator.run(pilot[blind:])
     if done and all(answer.failed_agent for _, answer in done):
         raise BeamRayError(f"the team as written failed on every case that was tried: {evaluator.first_error}.")
     evaluator.learn_costs()
@@ -49,6 +55,20 @@ async def _pilot(evaluator: Evaluator) -> None:
         probes = {alone(Call(0, agent)) if space.shares_calls else space.full: None for agent in suspects.values()}
         done += await evaluator.run(twice(list(probes), REPEAT_CASES))
     evaluator.repeaters = _repeaters(space, done)
+
+
+def _runs_surely_affordable(evaluator: Evaluator) -> int:
+    """Before any cost is known: as if every reply ran to its cap. A wide first step keeps the endpoint busy."""
+    space = evaluator.space
+    if space.caps.keys() != space.tariffs.keys():
+        return 0
+    task = max(sum(map(len, case.inputs.values())) for case in evaluator.cases[:FIRST_STEP])
+    longest = [
+        Turn(call, Reply("", task + sum(space.caps[source.agent] for source in reads), space.caps[call.agent]), 0.0)
+        for call, reads in space.full.turns.items()
+    ]
+    price = evaluator.budget.share(Forecast(space, [longest]).whole)
+    return int(evaluator.available / price) if price > 0 else FIRST_STEP
 
 
 def _repeaters(space: Space, done: list[tuple[Run, Answer]]) -> frozenset[int]:

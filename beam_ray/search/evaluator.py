@@ -20,6 +20,7 @@ from beam_ray.search.space import Space
 from beam_ray.team.config import OptimizationConfig
 from beam_ray.team.plan import Call, Plan
 
+SMALLEST_STEP = 3  # groups; the last crumbs of an allowance would leave the endpoint all but idle
 ODDS_OF_A_FURTHER_CALL = 0.4  # under a stopping rule
 Run = tuple[Plan, int, int]  # plan, case, sample
 
@@ -128,12 +129,13 @@ class Evaluator:
     async def run(self, groups: Sequence[Sequence[Run]]) -> list[tuple[Run, Answer]]:
         """Run the groups in order while the money lasts. A group is run whole or not at all."""
         waiting, done = [group for group in groups if group], []
+        at_first = self.left
         while waiting:
             planned: defaultdict[tuple[int, int], set[int]] = defaultdict(set)
             taken, total = 0, 0.0
             while taken < len(waiting) and total + (price := self._price(waiting[taken], planned)) <= self.available:
                 taken, total = taken + 1, total + price
-            if not taken:
+            if not taken or (self.left < at_first and taken < min(SMALLEST_STEP, len(waiting))):
                 break
             done += await self._step([run for group in waiting[:taken] for run in group], total)
             waiting = waiting[taken:]

@@ -20,6 +20,7 @@ class Space:
     names: tuple[str, ...]
     identities: tuple[str, ...]  # equal for agents with the same model and prompts
     tariffs: dict[int, Tariff | None]  # by agent, the decision's included
+    caps: dict[int, int]  # max_tokens, of those that are known to obey it
     allowed: frozenset[Edge]
     keep: frozenset[int]
     extract: Callable[[str], str | None] | None
@@ -37,13 +38,14 @@ class Space:
         speakers = [team.decider] if team.decider else [team.node(call) for call in team.full.heard]
         formatted = any(node.settings.response_format for node in speakers)
         identities = {node.id: node.signature for node in team.nodes}
+        nodes = dict(enumerate(team.members)) | ({DECISION.agent: team.decider} if team.decider else {})
         return cls(
             full=team.full,
             rounds=team.config.num_rounds,
             names=tuple(node.id for node in team.members),
             identities=tuple(identities[node.id] for node in team.members),
-            tariffs={agent: node.tariff for agent, node in enumerate(team.members)}
-            | {DECISION.agent: team.decider.tariff if team.decider else None},
+            tariffs={agent: node.tariff for agent, node in nodes.items()},
+            caps={agent: node.settings.max_tokens for agent, node in nodes.items() if node.is_capped},
             allowed=written | turned,
             keep=frozenset(agent for agent in team.full.agents if team.members[agent].keep),
             extract=extract,

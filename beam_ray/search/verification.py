@@ -13,6 +13,7 @@ from beam_ray.team.plan import Plan
 # Sampling stops early only on much stronger evidence than the last look needs, so that looking often costs the final
 # interval next to nothing (the Haybittle-Peto rule).
 EARLY_LEVEL = 0.995
+CRUMBS = 0.03  # of the budget: too little to change a verdict
 CONTENDERS, MOST_SAMPLES, MOST_ROUNDS = 5, 6, 12
 
 
@@ -66,11 +67,12 @@ def _is_close(evaluator: Evaluator, plan: Plan, best: Plan) -> bool:
 
 async def _sample_more(evaluator: Evaluator, groups: list[list[Plan]]) -> bool:
     evidence = evaluator.evidence
-    for group in groups:
+    for group in groups if evaluator.available > CRUMBS else ():
         plans = [p for p in group if not evaluator.repeats_itself(p) and evidence.samples(p) < MOST_SAMPLES]
         if plans:
             before = sum(map(evidence.samples, plans))
-            await evaluator.measure(plans, sample=int(min(map(evidence.samples, plans))))
+            with evaluator.spending(0.9):  # reservations need room, or the last calls would go one at a time
+                await evaluator.measure(plans, sample=int(min(map(evidence.samples, plans))))
             if sum(map(evidence.samples, plans)) > before:
                 return True
     return False

@@ -94,6 +94,10 @@ class AgentNode:
         return fingerprint(self.execute_fn) if self.execute_fn else self.llm.identity
 
     @property
+    def is_capped(self) -> bool:
+        return not self.execute_fn and self.llm.obeys_max_tokens
+
+    @property
     def tariff(self) -> Tariff | None:
         return tariff_of(self.settings)
 
