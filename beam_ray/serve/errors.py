@@ -33,10 +33,12 @@ class ApiError(Exception):
 
     @classmethod
     def of_failure(cls, failure: str, agent: str | None = None) -> ApiError:
-        """Of the failure's text, only a known cause and an HTTP status get through."""
+        """Of the failure's text, only a known cause, an HTTP status and an exception's class get through."""
         cause, answered = _CAUSE.search(failure), re.search(r"HTTP [1-5]\d\d\b", failure)
         status, code = _CAUSES[cause[0]] if cause else (502, "upstream_error")
-        why = cause[0].replace("within", "in time") if cause else "it gave no usable reply"
+        raised = re.match(r"(\w+(?:Error|Exception)): ", failure.removeprefix(f"{agent}: "))
+        unknown = f"it raised {raised[1]}" if raised else "it gave no usable reply"
+        why = cause[0].replace("within", "in time") if cause else unknown
         who = f"The team's agent {agent}" if agent else "One of the team's models"
         return cls(status, code, f"{who} failed: {why}{f' ({answered[0]})' if answered else ''}.")
 

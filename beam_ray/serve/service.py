@@ -102,12 +102,9 @@ def _adjusted(node: AgentNode, asked: dict[str, float]) -> AgentNode:
     temperature = options.pop("temperature", own.temperature)
     settings = LLMConfig.model_validate({"max_tokens": cap, "temperature": temperature, "options": options})
     node = copy.copy(node)
-    if isinstance(node.llm, OpenAILLM):
-        node.llm = node.llm.adjusted(settings)
-        return node
-    if isinstance(node.llm, LocalLLM):
-        with suppress(InputError):  # it takes few options
-            node.llm = LocalLLM(settings.over(own))
+    if type(node.llm) in (OpenAILLM, LocalLLM):
+        with suppress(InputError):  # a local model takes few options
+            node.llm = type(node.llm)(settings.over(own))
             return node
         asked = options
     message = f"This team cannot honour {', '.join(asked)}: its agent {node.id} has no such setting. Leave it out."

@@ -208,6 +208,11 @@ def test_an_endpoints_words_reach_neither_client_nor_log(start, endpoint, write_
     assert "the key was refused (HTTP 401)" in caplog.text and "PRIVATE" not in caplog.text
 
 
+def test_of_an_exception_in_a_function_only_the_class_is_told(start, write_team):
+    http = start(write_team(solver={"execute_fn": "json:loads", "count": 1}, decision_method="direct"))
+    assert refusal(http.post(CHAT, json=ASK), 502)["message"] == "The team's agent solver failed: it raised TypeError."
+
+
 def test_a_slow_stream_is_kept_alive_and_can_still_fail(start, endpoint, monkeypatch):
     monkeypatch.setattr(api, "HEARTBEAT", 0.01)
     http, go = start(), hold(endpoint)

@@ -118,7 +118,7 @@ class TestTheCommand:
             ask(server.client, tools=[{"type": "function", "function": {"name": "f"}}])
         with pytest.raises(openai.AuthenticationError):
             ask(server.client.with_options(api_key="wrong"))
-        with pytest.raises(openai.APIStatusError, match="413.*4,194,304"):
+        with pytest.raises(openai.APIStatusError, match=r"413.*4,194,304"):
             ask(server.client, user="x" * (5 << 20))
 
     def test_the_openai_sdk_streamed(self, server):
