@@ -95,4 +95,4 @@ class Journal:
             record = Record({(case, sample): run and tuple(run) for case, sample, run in json.loads(runs)})
             evidence.records[plan_from_json(json.loads(plan), self._team)] = record
         proposed = [plan_from_json(plan, self._team) for plan in saved["proposed"]]
-        return Standing(**saved | {"proposed": proposed, "evidence": evidence})
+        return Standing(**saved)._replace(proposed=proposed, evidence=evidence)

@@ -13,7 +13,7 @@ from beam_ray.search.sweep.merging import Merged, Merger, Push
 
 
 # A repeated push counts once, so Ray may send again whatever a killed server had in hand.
-@ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)  # type: ignore[call-overload]
+@ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)
 class ParameterServer:
     """Its checkpoint is the list of pushes, one to a line. Reading them again restores every version."""
 

@@ -117,16 +117,16 @@ def test_a_sweep_on_gpu_nodes_outlives_its_own_death_and_then_a_nodes(cluster, e
         try:
             shop.until(lambda: len(shop.pushers(out)) > 1 or job.poll() is not None)
             hold.when = lambda: False
-            watch(lambda: {1, 2} <= {entry["brief"]["number"] for entry in ended()})
+            watch(lambda: ended() and all(entry["facts"] for entry in shop.journal(out)[:2]))
         finally:
             job.kill()
-    before, asked = ended(), len(endpoint.requests)
-    assert {entry["facts"]["node"][-6:] for entry in before[:2]} == set(cluster.workers)
+    before = ended()
+    assert {entry["facts"]["node"][-6:] for entry in shop.journal(out)[:2]} == set(cluster.workers)
 
+    shop.until(lambda: not endpoint.in_flight)  # the dead job's actors have hung up
+    asked = len(endpoint.requests)
     with subprocess.Popen(command, cwd=tmp_path, env=cluster.env) as job:
         try:
-            shop.until(lambda: not endpoint.in_flight or len(endpoint.requests) > asked)
-            asked = len(endpoint.requests)
             watch(lambda: len(endpoint.requests) > asked)
             print(cluster.workers[0], file=cluster.orders, flush=True)
             hold.when = lambda: False

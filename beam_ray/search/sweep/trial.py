@@ -77,12 +77,12 @@ class Trial:
 
     async def advance(self) -> Standing:
         """Go on to the next rung, or to the end."""
-        self._paused: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._paused: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
         if self._search:
             self._resume.set()
         else:
             self._search = asyncio.create_task(self._explore())
-        await asyncio.wait([self._search, self._paused], return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait([self._paused, self._search], return_when=asyncio.FIRST_COMPLETED)
         return self._standing(self._search.result() if self._search.done() else None)
 
     async def close(self) -> None:
