@@ -25,6 +25,7 @@ _SYMBOLIC = re.compile(r"[\^√π]|sqrt|\\pi|\\frac|\d ?[+*\N{MULTIPLICATION SIG
 _UNIT_POWER = re.compile(r"\^\{?\\circ|(?<=[a-z}])\^\{?[23]")
 _ASIDE = re.compile(r"(?<=[\w%]) \([^()]*\)")
 _CIRCUMSTANCE = re.compile(r"\b(?:in|after|for|over|per|every|each|the|all|from|on|at|his|her|their|to \w+) $", re.I)
+_CODE = re.compile(r"\b(?!\d++[eE]\d++\b)\d++[a-zA-Z]++\d\w*+")  # an id such as 12e4ab9c
 _NO_ONE_NUMBER = re.compile(r"\d or \W?\d|\d,(?:\d\d?|\d{4})(?!,?\d)|\d\.\d+[.,]\d")  # 3 or 4, 3,5 and 1.234,5
 
 # A capital followed by an ordinary word is prose: "A triangle", "I think".
@@ -108,7 +109,7 @@ def _number(stated: Statement) -> str | None:
 def _unmarked_number(reply: str) -> str | None:
     if len(reply) <= _SHORT and (number := plain_number(reply) or spelt_number(reply)):
         return number
-    if last := conclusion(reply):
+    if last := _CODE.sub("", conclusion(reply) or ""):
         said = _numbers_in(last)
         _, equals, result = reply[-LONGEST:].rpartition("=")
         if equals and (computed := _numbers_in(result)[:1]) and computed[0] in said and "=" not in last:

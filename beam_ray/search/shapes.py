@@ -76,6 +76,15 @@ def seconded(space: Space, plan: Plan, agents: Sequence[int]) -> list[Plan]:
         return []
 
 
+def handed_to(space: Space, plan: Plan, agent: int) -> Plan | None:
+    """Another agent has the last word, and reads the same."""
+    sources = plan.reads[plan.heard[0]]
+    for speaker in (Call(r, agent) for r in range(space.rounds) if Call(r, agent) not in plan.reads):
+        if (edges := {Edge(source, speaker) for source in sources}) <= space.allowed:
+            return Plan(plan.messages | edges, (speaker,), "direct")
+    return None
+
+
 def shortcuts(plan: Plan) -> list[Plan]:
     """Skip whoever reads the drafts when the first few of them agree."""
     drafts = plan.heard if plan.decision == "reference" else plan.reads[plan.heard[0]]

@@ -283,3 +283,9 @@ noise = st.lists(st.sampled_from(PIECES), max_size=25).map("".join) | st.text()
 @given(noise, noise)
 def test_any_text_gets_a_score(reply, label):
     assert all(0 <= get_scorer(name).score(reply, label) <= 1 for name in NAMES)
+
+
+def test_an_id_in_a_reply_with_no_answer_does_not_vote():
+    extract = get_scorer("number").extract
+    assert extract("The tracking code is 12e4ab9c. So we pass it on.") is None
+    assert extract("Parcel 12e4ab9c weighs 7 kg.") == "7"

@@ -119,7 +119,10 @@ def _variants(evaluator: Evaluator, path: Sequence[Plan], kinds: list[list[Call]
     space, first, last = evaluator.space, path[0], path[-1]
     plans: list[Plan | None] = [last]
     if space.extract and last.decision == "direct" and last.messages:
-        plans += shapes.seconded(space, last, _peers(evaluator, last.heard[0].agent))[:2]
+        peers = _peers(evaluator, last.heard[0].agent)
+        plans += shapes.seconded(space, last, peers)[:2]
+        unlike = [agent for agent in peers if space.identities[agent] != space.identities[peers[0]]]
+        plans += [shapes.handed_to(space, last, agent) for agent in unlike[:1]]
     bases = [first, last]
     if first.decision == "direct" and not any(first.reads[source] for source in first.reads[first.heard[0]]):
         drafts = _drafts(evaluator, kinds)
