@@ -24,7 +24,7 @@ class Entry:
     status: str = "unfinished"  # or completed, stopped, failed
     standing: Standing | None = None
     spent_tokens: int = 0
-    facts: dict[str, Any] = field(default_factory=dict)  # node, device, started, seconds; error
+    facts: dict[str, Any] = field(default_factory=dict)  # node, device, seconds; error
 
     @property
     def has_ended(self) -> bool:

@@ -49,12 +49,12 @@ class TrialActor(tune.Trainable):
             device = "cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu"
             self._trial = Trial(self._evaluator.open(), brief, self._server and self._server.push.remote, device)
             node = f"{socket.gethostname()}/{ray.get_runtime_context().get_node_id()[:6]}"
-            self._facts: dict[str, Any] = {"node": node, "device": device, "started": round(time.time(), 2)}
+            self._facts, self._started = {"node": node, "device": device}, time.monotonic()
         try:
             standing = run_sync(self._trial.advance())
         except BeamRayError as error:  # such as an exhausted quota: no other trial would fare better
             return {"done": True, "utility": float("nan"), "fatal": error}
-        facts = self._facts | {"seconds": round(time.time() - self._facts["started"], 2)}
+        facts = self._facts | {"seconds": round(time.monotonic() - self._started, 1)}
         cases = 0 if brief.is_anchor else standing.cases  # which keeps it below the scheduler's first rung
         return {"done": standing.done, "utility": standing.utility, "cases": cases, "news": (standing, facts)}
 

@@ -70,7 +70,7 @@ async def sweep(seed: int, merge: bool) -> tuple[float, float]:
     return utilities[max(range(TRIALS), key=lambda n: standings[n].utility)], fmean(utilities)
 
 
-def main(seeds: int = 20) -> None:
+def main(seeds: int = 60) -> None:
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     torch.set_num_threads(1)
     apart, merged = ([asyncio.run(sweep(seed, merge)) for seed in range(seeds)] for merge in (False, True))
