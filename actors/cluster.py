@@ -18,7 +18,10 @@ from typing import Any, NamedTuple
 
 from beam_ray.errors import BeamRayError, InputError
 
-_IDLE_WORKERS = "RAY_idle_worker_killing_time_threshold_ms"
+_TUNING = {
+    "RAY_idle_worker_killing_time_threshold_ms": "60000",  # or every wide block of steps starts its workers again
+    "RAY_worker_niceness": "0",  # at Ray's 15, any other busy program starves the actors
+}
 
 
 @contextmanager
@@ -91,8 +94,7 @@ def private_head() -> Iterator[PrivateHead]:
     from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     settings = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-    # Ray ends spare workers after a second, and every wide block of steps would have to start them again.
-    settings[_IDLE_WORKERS] = os.environ.get(_IDLE_WORKERS, "60000")
+    settings |= {name: os.environ.get(name, value) for name, value in _TUNING.items()}
     # Python's user packages and Ray's token are found through the home folder, which the head is about to lose.
     settings["PYTHONUSERBASE"] = site.getuserbase()
     if not {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys():

@@ -50,7 +50,7 @@ class AgentGraph:
     def of(cls, team: Team, runtime: str | None = None) -> Self:
         """A graph that runs this team's plan."""
         graph = cls(team.config, runtime)
-        graph._written, graph._chosen = team, team.plan
+        graph._written, graph._chosen = team, None if team.plan is team.full else team.plan
         return graph
 
     def save(self, path: str | Path) -> None:
@@ -183,9 +183,12 @@ class AgentGraph:
         left = self._masked(self._chosen or self.distribution.ground)
         return torch.from_numpy(self._matrix(left, "spatial")), torch.from_numpy(self._matrix(left, "temporal"))
 
-    def construct_spatial_connections(self, temperature: float = 1.0, threshold: float | None = None) -> torch.Tensor:
+    def construct_spatial_connections(
+        self, temperature: float = 1.0, threshold: float | None = None, *, temp: float = 0, thresh: float | None = None
+    ) -> torch.Tensor:
         """Sample the spatial edges of the next run, and return their log-probability."""
-        self._drawn = self.distribution.sample(["spatial"], self.plan, temperature, threshold)
+        threshold = threshold if thresh is None else thresh
+        self._drawn = self.distribution.sample(["spatial"], self.plan, temp or temperature, threshold)
         return self._drawn[1]
 
     def _draw(self, rounds: int | None) -> tuple[Plan, torch.Tensor]:

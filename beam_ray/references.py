@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-import inspect
 import pkgutil
 import sys
 from pathlib import Path
@@ -18,10 +16,10 @@ def resolve(reference: str) -> Any:
         sys.path.append(here)
     try:
         return pkgutil.resolve_name(reference)
-    except (ImportError, AttributeError, ValueError) as error:
+    except Exception as error:  # importing runs the user's code
         raise InputError(
-            f"cannot import {reference!r} ({error}). Write it as module:name, with the module installed or in the "
-            "current folder."
+            f"cannot import {reference!r} ({type(error).__name__}: {error}). Write it as module:name, with the module "
+            "installed or in the current folder."
         ) from error
 
 
@@ -40,16 +38,3 @@ def name_of(thing: Any) -> str:
             "code as module:name. Define it at the top level of a module that can be imported (not the main script)."
         )
     return f"{module}:{name}"
-
-
-def fingerprint(thing: Any) -> str:
-    """Changes when the module that defines `thing` is edited, so that stored replies do not outlive the code."""
-    if not isinstance(thing, type) and callable(own := getattr(thing, "fingerprint", None)):
-        return str(own())  # a workflow is more than one module's code
-    thing = inspect.unwrap(getattr(thing, "func", thing))
-    named = thing if hasattr(thing, "__qualname__") else type(thing)
-    try:
-        source = inspect.getsource(sys.modules[named.__module__])
-    except (KeyError, OSError, TypeError):  # a notebook or a built-in has no file
-        source = ""
-    return f"{named.__module__}:{named.__qualname__}:{hashlib.sha256(source.encode()).hexdigest()}"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,8 +21,8 @@ from beam_ray.commands.inputs import (
 from beam_ray.commands.progress import Watcher, watched
 from beam_ray.commands.workspace import Workspace, claim
 from beam_ray.engine.ledger import Bill
-from beam_ray.errors import InputError
-from beam_ray.files import write_json
+from beam_ray.errors import BeamRayError, InputError
+from beam_ray.files import read_json, write_json
 from beam_ray.loops import run_sync
 from beam_ray.report.content import build_report
 from beam_ray.report.page import write_page
@@ -106,6 +106,7 @@ def publish(
     workspace: Workspace, team: Team, finding: Finding, report: dict[str, Any], signature: str
 ) -> dict[str, Any]:
     out = workspace.folder.parent
+    _refuse_to_forget(out, report)
     if previous := workspace.make_way(digest(team_to_json(replace(team, plan=finding.plan)), signature)):
         report["warnings"].append(f"The folder's earlier result was moved to {previous}.")
     for stale in (out / "frontier").glob("[0-9][0-9].json"):
@@ -117,3 +118,16 @@ def publish(
     write_json(out / "report.json", report)
     write_page(report, out / "report.html")
     return report
+
+
+def _refuse_to_forget(out: Path, report: dict[str, Any]) -> None:
+    """A search that the folder's past spending has starved does not replace one that had its evidence."""
+    if report["verdict"] == "adopted" or not (out / "report.json").exists():
+        return
+    with suppress(InputError, KeyError):
+        earlier = read_json(out / "report.json")
+        if earlier["verdict"] == "adopted" and 2 * report["cases"] < min(earlier["cases"], report["data"]["usable"]):
+            raise BeamRayError(
+                f"{out} has spent {report['spent_tokens']:,} tokens, which leaves too little of the budget for another "
+                "search. Its earlier result stands. Raise the budget, or choose another --out."
+            )

@@ -8,7 +8,8 @@ from collections.abc import Callable
 
 from beam_ray.data.latex import canonical
 from beam_ray.data.numerals import NUMBER, flatten_fractions, plain_number, spelt_number, tidy, value_of, written
-from beam_ray.data.statements import LONGEST, Statement, conclusion, is_json, sentences, statements, without_thinking
+from beam_ray.data.statements import LONGEST, Statement, conclusion, is_json, sentences, statements
+from beam_ray.thinking import without_thinking
 
 _SHORT = 200  # a reply up to this long may be a bare answer
 
@@ -78,7 +79,7 @@ def plain_text(text: str) -> str | None:
 
 def _extract(reply: str, read: Callable[[Statement], str | None], unmarked: Callable[[str], str | None]) -> str | None:
     """Read the last statement that holds an answer, or else what the reply concludes without marking it."""
-    reply = without_thinking(reply)
+    reply = without_thinking(reply).strip()
     for stated in statements(reply):
         if stated.text and ((answer := read(stated)) or stated.delimited):  # a box withdraws what came before it
             return answer

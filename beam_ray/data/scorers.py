@@ -13,9 +13,10 @@ from typing import Any, TypeVar
 from beam_ray.data import answers
 from beam_ray.data.latex import canonical
 from beam_ray.data.numerals import NUMBER, flatten_fractions, plain_number, tidy
-from beam_ray.data.statements import LONGEST, statements, without_thinking
+from beam_ray.data.statements import LONGEST, statements
 from beam_ray.errors import BeamRayError, InputError
 from beam_ray.references import resolve
+from beam_ray.thinking import without_thinking
 
 T = TypeVar("T")
 

@@ -49,10 +49,6 @@ class Statement(NamedTuple):
     delimited: bool  # a box, tag or field holds the answer and no more; a phrase runs on to the end of its sentence
 
 
-def without_thinking(reply: str) -> str:
-    return reply.rpartition("</think>")[2].partition("<think>")[0].strip()
-
-
 def statements(reply: str) -> Iterator[Statement]:
     """The places where the reply gives an answer, the last one first."""
     for field in deque(_FIELD.finditer(reply), maxlen=1):

@@ -27,6 +27,7 @@ class Agent:
         self.first_call = asyncio.Lock()
         # Nothing caps what the user's own code spends. Until it has shown us, it makes one call at a time.
         self.predictable = node.is_capped
+        self.may_spend = not node.execute_fn  # a function is free until it reports a token
         self._overhead = TOKENS_PER_REQUEST + len(str(node.settings.options).encode())
         self._most_seen = (0, 0)
 
@@ -54,6 +55,7 @@ class Agent:
     def saw(self, reply: Reply, bound: tuple[int, int]) -> None:
         """Raise the bound for good if a reply broke it."""
         self.predictable = True
+        self.may_spend |= bool(reply.tokens)
         if reply.prompt_tokens > bound[0] or reply.completion_tokens > bound[1]:
             read, written = self._most_seen
             self._most_seen = max(read, 2 * reply.prompt_tokens), max(written, 2 * reply.completion_tokens)

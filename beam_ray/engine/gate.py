@@ -16,7 +16,7 @@ from beam_ray.llm.base import Reply
 from beam_ray.team.node import Request
 
 ATTEMPTS = 7  # about 15 s of backoff in all
-ATTEMPTS_TO_CONNECT = 3  # before anything has answered, the address is probably wrong
+ATTEMPTS_TO_CONNECT = 3  # at an endpoint that has never answered, the address is probably wrong
 FIRST_PAUSE, LONGEST_PAUSE = 0.25, 30.0
 RATE_LIMIT_PATIENCE = 600.0  # seconds that one call waits out 429s
 
@@ -36,6 +36,7 @@ class Gate:
     def __init__(self, budget: Budget | None = None, store: Store | None = None) -> None:
         self.store, self.ledger = store, Ledger(budget or Budget(), store)
         self.calls = 0
+        self._answering: set[str] = set()  # endpoints
         self._limiters: dict[str, Limiter] = {}
         self._flying: dict[bytes, asyncio.Future[BeamRayError | None]] = {}
 
@@ -84,8 +85,10 @@ class Gate:
                 continue
             except TryAgain as error:
                 failures += 1
-                if isinstance(error, Unreachable) and failures >= ATTEMPTS_TO_CONNECT and not self.calls:
-                    raise EndpointError(f"{error}. Check llm.base_url, and that the server is running.") from None
+                is_new = agent.endpoint not in self._answering
+                if isinstance(error, Unreachable) and failures >= ATTEMPTS_TO_CONNECT and is_new:
+                    failure = CallFailed if self._answering else EndpointError
+                    raise failure(f"{error}. Check llm.base_url, and that the server is running.") from None
                 if failures >= ATTEMPTS or (pause := _pause(error, failures)) > RATE_LIMIT_PATIENCE:
                     raise CallFailed(f"{error} (after {failures} attempts)") from None
             finally:
@@ -111,13 +114,14 @@ class Gate:
             charge = reserved  # from here on, a call whose usage we never learn may have cost that much
             reply = await agent.attempt(request)
             self.calls += 1
+            self._answering.add(agent.endpoint)
             agent.saw(reply, bound)
             used = agent.bill(reply.prompt_tokens, reply.completion_tokens)
             charge = max(used, reserved) if reply.estimated and not agent.node.execute_fn else used
             if self.store and key:
                 self.store.put(key, reply)
         except CallFailed as error:
-            charge = agent.bill(*error.billed) if error.billed else reserved
+            charge = agent.bill(*error.billed) if error.billed else reserved if agent.may_spend else Bill()
             raise
         except EndpointError:
             charge = Bill()

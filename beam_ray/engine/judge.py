@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 
 from beam_ray.engine.agent import Agent
@@ -42,8 +43,15 @@ class Judge:
             {"role": "system", "content": f"{_ROLE}\n\n{self._agent.node.system_prompt}\n\n{question}"},
             {"role": "user", "content": "\n\n".join(f"<{tag}>\n{text}\n</{tag}>" for tag, text in inert.items())},
         ]
-        for attempt in range(_TRIES):
-            reply = await self._gate.ask(self._agent, messages, f"judge/{attempt}", tab)
+        asked = 0
+        for attempt in itertools.count():  # stored replies with no ruling are passed over, so a second run tries anew
+            own = Tab()
+            try:
+                reply = await self._gate.ask(self._agent, messages, f"judge/{attempt}", own)
+            finally:
+                tab.paid = tab.paid.plus(own.paid)
             if found := ruling.findall(reply.text):
                 return "".join(found[-1]).lower()
+            if (asked := asked + bool(own.paid.tokens)) >= _TRIES or attempt >= 10 * _TRIES:
+                break
         raise CallFailed(f"it gave no ruling in {_TRIES} replies")

@@ -13,12 +13,12 @@ from pydantic import ValidationError
 
 from beam_ray.engine.agent import Agent
 from beam_ray.errors import InputError
+from beam_ray.fingerprints import fingerprint
 from beam_ray.llm.base import BaseLLM
 from beam_ray.llm.config import LLMConfig
 from beam_ray.llm.fake import FakeLLM
 from beam_ray.llm.openai import OpenAILLM
 from beam_ray.llm.registry import make_llm
-from beam_ray.references import fingerprint
 from beam_ray.runtime import prepare
 from beam_ray.team.node import AgentNode
 from beam_ray.team.storage import explain

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import json
-import re
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from beam_ray.errors import InputError
+from beam_ray.fingerprints import fingerprint
 from beam_ray.llm.config import LLMConfig
-from beam_ray.references import fingerprint, name_of
+from beam_ray.references import name_of
 
+T = TypeVar("T")
 Messages = list[dict[str, Any]]
-
-_THINKING = re.compile(r"\A(?:.*?</think(?:ing)?>|\s*<think(?:ing)?>.*)\s*", re.DOTALL)
 
 
 class Reply(NamedTuple):
@@ -35,9 +35,14 @@ class Reply(NamedTuple):
         return cls(text, read // 4 + 1, len(text) // 4 + 1, estimated=True)
 
 
-def without_thinking(text: str) -> str:
-    """Drop a reasoning model's thinking. Some chat templates open the tag themselves, and a cut reply never ends it."""
-    return _THINKING.sub("", text) if "think" in text else text
+class _Default(Generic[T]):
+    """A property that gives way to an attribute of the same name, which a user's subclass may well have."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute = compute
+
+    def __get__(self, llm: Any, owner: type | None = None) -> T:
+        return self if llm is None else self._compute(llm)  # type: ignore[return-value]
 
 
 class BaseLLM(ABC):
@@ -45,11 +50,14 @@ class BaseLLM(ABC):
 
     config: LLMConfig = LLMConfig.model_construct()
     obeys_max_tokens = False  # whether a reply is known never to pass config.max_tokens
-    _made_with_arguments = False
+    keeps_time = False  # whether it sees to config.timeout itself
+    _made_with_arguments, _made_from = False, ""
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         llm = super().__new__(cls)
         llm._made_with_arguments = bool(args or kwargs)
+        if cls.identity is BaseLLM.identity:
+            llm._made_from = fingerprint((cls, args, kwargs))
         return llm
 
     @abstractmethod
@@ -65,19 +73,19 @@ class BaseLLM(ABC):
     def prepare(self) -> None:  # noqa: B027
         """Find what the model needs from this process, such as its key, before any call and before it is sent away."""
 
-    @property
+    @_Default
     def endpoint(self) -> str:
         """Models with one endpoint share its limit on concurrency."""
-        return self.config.base_url or type(self).__qualname__
+        return settings_of(self).base_url or type(self).__qualname__
 
-    @property
+    @_Default
     def identity(self) -> str:
         """All that decides a reply, apart from the messages. Stored replies are filed under it."""
-        return self._identity(fingerprint(type(self)))
+        return self._identity(self._made_from)
 
     def _identity(self, code: str) -> str:
-        settings = self.config.model_dump(include={"model_name", "temperature", "max_tokens", "options"})
-        return json.dumps([code, self.endpoint, settings], sort_keys=True, default=str)
+        settings = settings_of(self).model_dump(include={"model_name", "temperature", "max_tokens", "options"})
+        return json.dumps([code, str(self.endpoint), settings], sort_keys=True, default=str)
 
     def saved(self) -> LLMConfig:
         """The settings from which another process builds this model again."""
@@ -86,4 +94,9 @@ class BaseLLM(ABC):
                 f"this {type(self).__name__} was made with arguments, which team.json cannot hold. Pass a function "
                 "that makes it, defined at the top level of a module, in place of the object."
             )
-        return self.config.model_copy(update={"factory": name_of(type(self))})
+        return settings_of(self).model_copy(update={"factory": name_of(type(self))})
+
+
+def settings_of(llm: BaseLLM) -> LLMConfig:
+    """A user's subclass may keep something else under `config`."""
+    return llm.config if isinstance(llm.config, LLMConfig) else BaseLLM.config

@@ -106,13 +106,16 @@ class LLMConfig(Settings):
     def response_format(self) -> Any:
         return self.options.get("response_format") or self.options.get("extra_body", {}).get("response_format")
 
+    def without_secrets(self) -> LLMConfig:
+        return self.model_copy(update={"api_key": None, "api_key_env": None, "headers_env": {}})
+
     def over(self, defaults: LLMConfig) -> LLMConfig:
         """These settings, with the defaults wherever they say nothing."""
         own = {name: getattr(self, name) for name in self.model_fields_set}
         own["options"] = defaults.options | self.options
         own["headers_env"] = defaults.headers_env | self.headers_env
         if defaults.model_name and self.model_name not in (None, defaults.model_name):
-            own = {"price": None, "factory": None} | own  # those described the other model
+            own.setdefault("price", None)  # it was the other model's
         if self.api_key_env:
             own.setdefault("api_key", None)
         return defaults.model_copy(update=own)

@@ -25,7 +25,7 @@ _HUB_ID = re.compile(r"(?P<id>(?:\w[\w.-]*/)?\w[\w.-]*)(?:@(?P<revision>[\w./-]+
 class LocalLLM(BaseLLM):
     """Holds no weights and imports no torch. `host` has those: by default, a thread of this process."""
 
-    obeys_max_tokens = True
+    obeys_max_tokens = keeps_time = True
 
     def __init__(self, config: LLMConfig) -> None:
         self.config = config

@@ -32,16 +32,15 @@ _MACHINE_HEADERS = ("Lang", "Package-Version", "OS", "Arch", "Runtime", "Runtime
 
 
 class OpenAILLM(BaseLLM):
-    obeys_max_tokens = True
+    obeys_max_tokens = keeps_time = True
 
     def __init__(self, config: LLMConfig) -> None:
         if not config.model_name:
             raise InputError("no model is named. Set llm.model_name, for the whole team or for the agent.")
         self.config = config
-        openai = _openai()
-        self._base_url = config.base_url or (DEEPSEEK if config.model_name.startswith("deepseek") else openai).base_url
+        self._base_url = _base_url(config)
         # A provider's usual key goes to that provider alone.
-        usual = [OPENAI, DEEPSEEK] if config.base_url else [openai, DEEPSEEK]
+        usual = [OPENAI, DEEPSEEK] if config.base_url else [_openai(), DEEPSEEK]
         self._key_variable = config.api_key_env or next(
             (provider.key_variable for provider in usual if _origin(provider.base_url) == _origin(self._base_url)), None
         )
@@ -130,6 +129,14 @@ class OpenAILLM(BaseLLM):
         for secret in self._headers.values():
             text = text.replace(secret.get_secret_value().removeprefix("Bearer "), "***")
         return text
+
+
+def host_of(config: LLMConfig) -> str | None:
+    return urlsplit(_base_url(config)).hostname
+
+
+def _base_url(config: LLMConfig) -> str:
+    return config.base_url or (DEEPSEEK if (config.model_name or "").startswith("deepseek") else _openai()).base_url
 
 
 def _openai() -> _Provider:

@@ -9,11 +9,12 @@ from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
 from beam_ray.errors import InputError
-from beam_ray.llm.base import BaseLLM, Messages, Reply
+from beam_ray.fingerprints import fingerprint
+from beam_ray.llm.base import BaseLLM, Messages, Reply, settings_of
 from beam_ray.llm.config import LLMConfig
 from beam_ray.llm.local import PREFIX, LocalLLM
-from beam_ray.llm.openai import OpenAILLM
-from beam_ray.references import fingerprint, name_of, resolve
+from beam_ray.llm.openai import OpenAILLM, host_of
+from beam_ray.references import name_of, resolve
 
 Factory = Callable[..., BaseLLM]
 LLMSource = BaseLLM | LLMConfig | Factory | str | dict[str, Any]
@@ -48,17 +49,30 @@ def make_llm(source: LLMSource | None, defaults: LLMSource | None = None) -> Bas
         return own
     if isinstance(shared, BaseLLM) and not own.model_fields_set:
         return shared
-    config = own.over(shared.config if isinstance(shared, BaseLLM) else shared)
-    built_from_settings = isinstance(shared, OpenAILLM | LocalLLM)
-    if isinstance(shared, BaseLLM) and not built_from_settings and not (own.model_name or own.factory):
-        variant = copy.copy(shared)
-        variant.config = config
-        return variant
+    inherited = settings_of(shared) if isinstance(shared, BaseLLM) else shared
+    names_a_model = own.factory or own.base_url or _is_not_remote(own.model_name)
+    if isinstance(shared, FactoryLLM) and not names_a_model:
+        return FactoryLLM(shared.factory, own.over(inherited))
+    if isinstance(shared, BaseLLM) and not isinstance(shared, OpenAILLM | LocalLLM):
+        if not (own.model_name or own.factory):
+            variant = copy.copy(shared)
+            variant.config = own.over(inherited)
+            return variant
+        inherited = inherited.without_secrets()
+    if names_a_model:
+        inherited = inherited.model_copy(update={"factory": None})
+    if (inherited.base_url or inherited.model_name) and host_of(own.over(inherited)) != host_of(inherited):
+        inherited = inherited.without_secrets()  # they are for another provider
+    config = own.over(inherited)
     if config.factory:
         return FactoryLLM(resolve(config.factory), config)
     if config.model_name in LLMRegistry._classes:
         return FactoryLLM(LLMRegistry._classes[config.model_name], config)
     return LocalLLM(config) if (config.model_name or "").startswith(PREFIX) else OpenAILLM(config)
+
+
+def _is_not_remote(model_name: str | None) -> bool:
+    return model_name in LLMRegistry._classes or (model_name or "").startswith(PREFIX)
 
 
 def _parsed(source: LLMSource | None) -> BaseLLM | LLMConfig:
@@ -76,14 +90,28 @@ class FactoryLLM(BaseLLM):
     """
 
     def __init__(self, factory: Factory, config: LLMConfig) -> None:
-        self.factory, self.config = factory, config
+        self.factory, self.config, self._given = factory, config, config
+        self._endpoint = config.base_url or getattr(factory, "__qualname__", "factory")
+        self._code, self._asked = fingerprint(factory), False
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"factory": self.factory, "config": self.config}
+        return {name: value for name, value in self.__dict__.items() if name != "built"}
+
+    def prepare(self) -> None:
+        """A function picks its model's cap, limits and price itself, and the budget has to know them."""
+        if self._asked or isinstance(self.factory, type):
+            return
+        llm, given = self.built, self._given
+        llm.prepare()
+        self.config = settings_of(llm).over(given).without_secrets()
+        if llm.obeys_max_tokens:
+            self.config.max_tokens = llm.config.max_tokens
+        self.obeys_max_tokens, self.keeps_time = llm.obeys_max_tokens, llm.keeps_time
+        self._endpoint, self._code, self._asked = str(llm.endpoint), f"{self._code} {llm.identity}", True
 
     @cached_property
     def built(self) -> BaseLLM:
-        offered = {name: getattr(self.config, name) for name in self.config.model_fields_set} | {"config": self.config}
+        offered = {name: getattr(self._given, name) for name in self._given.model_fields_set} | {"config": self._given}
         wanted = inspect.signature(self.factory.__init__ if isinstance(self.factory, type) else self.factory).parameters  # type: ignore[misc]
         llm = self.factory(**{name: value for name, value in offered.items() if name in wanted})
         if not isinstance(llm, BaseLLM):
@@ -92,14 +120,14 @@ class FactoryLLM(BaseLLM):
 
     @property
     def endpoint(self) -> str:
-        return self.config.base_url or getattr(self.factory, "__qualname__", "factory")
+        return self._endpoint
 
     @property
     def identity(self) -> str:
-        return self._identity(fingerprint(self.factory))
+        return self._identity(self._code)
 
     def saved(self) -> LLMConfig:
-        return self.config.model_copy(update={"factory": name_of(self.factory)})
+        return self._given.model_copy(update={"factory": name_of(self.factory)})
 
     def gen(self, messages: Messages) -> str:
         return self.built.gen(messages)

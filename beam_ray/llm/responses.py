@@ -10,7 +10,8 @@ from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
 
 from beam_ray.errors import BeamRayError, CallFailed, EndpointError, RateLimited, TryAgain
-from beam_ray.llm.base import Messages, Reply, without_thinking
+from beam_ray.llm.base import Messages, Reply
+from beam_ray.thinking import without_thinking
 
 _CUT_SHORT = "the reply reached max_tokens before any answer. Raise llm.max_tokens"
 _TOO_LONG = re.compile(
@@ -118,6 +119,8 @@ class Refusal(NamedTuple):
         if status >= 500 or status in (408, 409):
             # A gateway that gave up waiting may have left the model running.
             return TryAgain(said, None if status in (504, 524) else (0, 0), self.retry_after)
+        if status == 403 and re.search("moderation|flagged|guardrail|content.policy", words):
+            return CallFailed(f"the prompt was refused ({said})")
         if status in (401, 403) or _BAD_KEY.search(words):
             cure = f"Check {key_variable}" if key_variable else "Name the variable that holds a key in llm.api_key_env"
             return EndpointError(f"{where}: the key was refused ({said}). {cure}.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from typing import Any
 
 from beam_ray.engine.runner import Answer
 from beam_ray.engine.scheduler import Turn
@@ -74,7 +75,7 @@ def _runs_surely_affordable(evaluator: Evaluator) -> int:
 def _repeaters(space: Space, done: list[tuple[Run, Answer]]) -> frozenset[int]:
     """The agents that were asked something twice and never varied. Copies of one agent are judged together."""
     kind = dict(enumerate(space.identities)) | {DECISION.agent: ""}
-    replies = defaultdict(list)
+    replies: defaultdict[tuple[Any, ...], list[str]] = defaultdict(list)
     for (plan, case, _), answer in done:
         texts = {turn.call: turn.reply.text for turn in answer.turns}
         for call, text in texts.items():
@@ -90,6 +91,6 @@ async def _make_references(evaluator: Evaluator) -> None:
     done = await evaluator.run([[(full, case, sample) for sample in samples] for case in range(evaluator.size)])
     outputs = {case: answer.output for (_, case, sample), answer in done if sample == samples[-1]}
     usable = {case: output for case, output in outputs.items() if output and (not extract or extract(output))}
-    if outputs and not usable and not evaluator.failures:
+    if any(outputs.values()) and not usable:
         raise BeamRayError("the scorer finds no answer in any of the team's outputs. Choose a scorer that fits them.")
     evaluator.narrow(usable)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import copy
 import inspect
 import json
@@ -10,17 +11,20 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from beam_ray.data.cases import as_text
-from beam_ray.errors import BeamRayError, CallFailed, InputError
-from beam_ray.llm.base import Messages, Reply, without_thinking
+from beam_ray.errors import BeamRayError, CallFailed, InputError, TryAgain
+from beam_ray.fingerprints import fingerprint
+from beam_ray.llm.base import Messages, Reply, settings_of
 from beam_ray.llm.config import LLMConfig
 from beam_ray.llm.prices import Tariff, tariff_of
 from beam_ray.llm.registry import LLMSource, make_llm
 from beam_ray.loops import in_thread, run_sync
-from beam_ray.references import fingerprint, name_of
+from beam_ray.references import name_of
 from beam_ray.team.config import AgentConfig
 from beam_ray.team.prompts import role_prompt
 from beam_ray.team.template import Template, template
+from beam_ray.thinking import without_thinking
 
+FUNCTION_TIMEOUT = 3600  # seconds; a function may be a whole agent with tools
 Request = Messages | dict[str, Any]  # chat messages for a model, the state for an execute_fn
 
 
@@ -48,7 +52,7 @@ class AgentNode:
         self.has_own_id = bool(id)
         self.role, self.domain, self.keep = role, domain, keep
         self.llm: Any = llm
-        self.execute_fn = execute_fn
+        self.execute_fn, self._code = execute_fn, ""
         self.system_prompt, self.user_prompt_template = system_prompt, user_prompt_template
 
     def __repr__(self) -> str:
@@ -67,7 +71,8 @@ class AgentNode:
         node = copy.copy(self)
         if self.execute_fn:
             settings = getattr(self.llm, "config", self.llm) or {}
-            node.llm = LLMConfig.model_validate(settings)
+            node.llm = LLMConfig.model_validate(settings).over(LLMConfig(timeout=FUNCTION_TIMEOUT))
+            node._code = fingerprint(self.execute_fn)  # here, where its source can be read
             return node
         try:
             node.llm = make_llm(self.llm, default_llm)
@@ -83,15 +88,15 @@ class AgentNode:
 
     @property
     def settings(self) -> LLMConfig:
-        return self.llm if self.execute_fn else self.llm.config
+        return self.llm if self.execute_fn else settings_of(self.llm)
 
     @property
     def endpoint(self) -> str:
-        return f"execute_fn {self.id}" if self.execute_fn else self.llm.endpoint
+        return f"execute_fn {self.id}" if self.execute_fn else str(self.llm.endpoint)
 
     @property
     def identity(self) -> str:
-        return fingerprint(self.execute_fn) if self.execute_fn else self.llm.identity
+        return self._code if self.execute_fn else str(self.llm.identity)
 
     @property
     def is_capped(self) -> bool:
@@ -127,12 +132,19 @@ class AgentNode:
 
     async def respond(self, request: Request) -> Reply:
         """One attempt. Whatever goes wrong leaves as one of our own errors."""
+        limit = asyncio.timeout(None if not self.execute_fn and self.llm.keeps_time else self.settings.timeout)
         try:
-            reply = await (self._call(request) if isinstance(request, dict) else self.llm.complete(request))
+            async with limit:
+                reply = await (self._call(request) if isinstance(request, dict) else self.llm.complete(request))
             text = without_thinking(reply.text)
         except BeamRayError:
             raise
-        except Exception as error:
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
+                raise  # we were cancelled, and it is not the user's code that failed
+            if limit.expired():  # a function may have side effects, so it is not run again
+                failure = CallFailed if self.execute_fn else TryAgain
+                raise failure(f"no reply within {self.settings.timeout:g} s (llm.timeout)", billed=None) from None
             raise CallFailed(f"{type(error).__name__}: {error}", billed=None) from error
         if not text.isascii():
             text = text.encode(errors="replace").decode()  # half a surrogate pair can be neither stored nor sent on

@@ -11,9 +11,9 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any, Protocol
 
 from beam_ray.errors import CallFailed, InputError
+from beam_ray.fingerprints import fingerprint
 from beam_ray.graph import AgentGraph
 from beam_ray.llm.base import Reply
-from beam_ray.references import fingerprint
 from beam_ray.runtime import on_ray, prepare
 from beam_ray.team.config import BEAMConfig
 from beam_ray.team.node import AgentNode

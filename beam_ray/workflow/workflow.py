@@ -12,9 +12,9 @@ import pydantic_core
 from pydantic import BaseModel
 
 from beam_ray.errors import CallFailed, EndpointError, InputError
+from beam_ray.fingerprints import fingerprint
 from beam_ray.llm.base import Reply
 from beam_ray.loops import run_sync
-from beam_ray.references import fingerprint
 from beam_ray.runtime import ensure_ray, on_ray
 from beam_ray.workflow.actions import Action, Clock, action_for
 from beam_ray.workflow.blocks import Block, Step, as_block
@@ -135,7 +135,7 @@ class Workflow:
             if isinstance(thing, set | frozenset):
                 return sorted(map(repr, thing))
             if is_dataclass(thing) and not isinstance(thing, type):
-                return [fingerprint(thing), *(told(getattr(thing, field.name)) for field in fields(thing))]
+                return [fingerprint(type(thing)), *(told(getattr(thing, field.name)) for field in fields(thing))]
             text = re.sub(r" at 0x[0-9a-fA-F]+", "", repr(thing))
             return (text, fingerprint(thing)) if callable(thing) or hasattr(thing, "handler") else text
 

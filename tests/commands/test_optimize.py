@@ -74,6 +74,13 @@ def test_the_budget_counts_all_that_the_folder_has_spent(project):
     assert (project.out / "store/previous/1/team.json").exists()
 
 
+def test_a_starved_search_does_not_replace_an_adopted_team(project):
+    spent, team = optimize(project)["spent_tokens"], (project.out / "team.json").read_text()
+    with pytest.raises(BeamRayError, match="earlier result stands"):
+        optimize(project, budget_tokens=spent + 10, strategy="prune")
+    assert (project.out / "team.json").read_text() == team
+
+
 def test_a_budget_in_dollars_needs_prices_and_holds(project):
     for flags in ({"budget_tokens": None, "budget_usd": 0.05}, {"minimize": "cost"}):
         with pytest.raises(InputError, match="price of good is not known"):

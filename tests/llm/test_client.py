@@ -143,6 +143,7 @@ def test_an_address_where_nothing_listens_is_named():
     [
         (lambda endpoint, body: endpoint.completion(body, None, refusal="I will not"), "refused: I will not"),
         (lambda endpoint, body: endpoint.completion(body, "<think>Maybe 5", "length"), "Raise llm.max_tokens"),
+        (lambda endpoint, body: error(403, "Your input was flagged by moderation"), "prompt was refused"),
         (
             lambda endpoint, body: error(400, "maximum context length is 8192 tokens", "context_length_exceeded"),
             "too long",

@@ -157,7 +157,7 @@ def test_it_minimises_what_it_is_asked_to(minimize, chosen):
 
 def test_rates_that_are_given_are_honoured():
     config, rows = panel([1.0] * 5, num_rounds=2), questions(80)
-    full = search(config, rows, strategy="prune", pruning_rate=0.3)[0]
+    full = search(config, rows, pruning_rate=0.3)[0]
     assert len(full.plan.messages) == 45 - round(0.3 * 45)
     spatial_only = search(config, rows, strategy="bayesian", pruning_rate=0.5, optimize_spatial=True)[0].plan
     assert [sum(edge.kind == kind for edge in spatial_only.messages) for kind in ("spatial", "temporal")] == [10, 25]

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from langchain_core.language_models import BaseLanguageModel
 from langchain_core.runnables import Runnable, RunnableBinding, RunnableSequence
-from pydantic_core import to_jsonable_python
 
 from beam_ray.errors import CallFailed
+from beam_ray.fingerprints import fingerprint
 from beam_ray.integrations.langchain.callbacks import LangChainCallbackHandler
 from beam_ray.integrations.langchain.failures import add_to_bill, endpoint_failure
-from beam_ray.integrations.langchain.source import RunnableSource, Source, text_of
+from beam_ray.integrations.langchain.source import RunnableSource, Source, as_json_or_text, text_of
 from beam_ray.llm.base import Reply
 from beam_ray.team.config import BEAMConfig
 from beam_ray.team.node import AgentNode
@@ -47,7 +46,10 @@ class Chain:
     def __init__(self, source: Source, inputs: Callable[[State], Any] | None, output: Callable[[Any], Any] | None):
         self._source, self._inputs, self._output = source, inputs, output or _message_of
         self._variables = None if inputs else _variables(source.runnable)
-        self.__qualname__ = f"<chain {source.identity}>"  # stored replies are filed under it
+
+    def fingerprint(self) -> str:
+        """Stored replies are filed under it."""
+        return fingerprint((self._source.identity, self._inputs, self._output))
 
     async def __call__(self, state: State) -> Reply:
         usage = LangChainCallbackHandler()
@@ -61,8 +63,7 @@ class Chain:
             raise CallFailed(
                 "the chain returned None, and not a message", (usage.prompt_tokens, usage.completion_tokens)
             )
-        if not isinstance(result, str):
-            result = json.dumps(to_jsonable_python(result, fallback=str), ensure_ascii=False)
+        result = as_json_or_text(result)
         return usage.reply(result) if usage.calls else Reply(result, estimated=True)
 
 

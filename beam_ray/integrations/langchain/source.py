@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import re
 from collections.abc import Callable
 from functools import cached_property
@@ -10,9 +11,10 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable
+from pydantic_core import to_jsonable_python
 
 from beam_ray.errors import InputError
-from beam_ray.references import fingerprint
+from beam_ray.fingerprints import fingerprint
 
 RunnableSource = Runnable | Callable[[], Runnable]
 
@@ -39,6 +41,12 @@ class Source:
 def describe(thing: Any) -> str:
     """A runnable's repr shows its prompts and settings. Without addresses, it is the same in every process."""
     return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(thing))
+
+
+def as_json_or_text(result: Any) -> str:
+    return (
+        result if isinstance(result, str) else json.dumps(to_jsonable_python(result, fallback=str), ensure_ascii=False)
+    )
 
 
 def text_of(output: Any) -> Any:

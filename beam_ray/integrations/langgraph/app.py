@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import json
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from typing import Any
@@ -12,14 +11,13 @@ from langchain_core.messages import HumanMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import merge_configs
 from langgraph.pregel import Pregel
-from pydantic_core import to_jsonable_python
 
 from beam_ray.commands.inputs import digest
 from beam_ray.errors import InputError
-from beam_ray.integrations.langchain.source import describe, text_of
+from beam_ray.fingerprints import fingerprint
+from beam_ray.integrations.langchain.source import as_json_or_text, describe, text_of
 from beam_ray.integrations.langgraph.nodes import MASKS, actions_of, beam_nodes
-from beam_ray.llm.base import without_thinking
-from beam_ray.references import fingerprint
+from beam_ray.thinking import without_thinking
 
 USUAL_OUTPUTS = ("answer", "output", "result", "messages")
 Output = str | Callable[[Any], Any]
@@ -52,10 +50,7 @@ class App:
         result = self._output(state) if callable(self._output) else state[self._output]
         if result is None or (isinstance(result, list) and result and isinstance(result[-1], HumanMessage)):
             raise RuntimeError("the graph gave no output")  # the question itself could pass for an answer
-        result = text_of(result)
-        if not isinstance(result, str):
-            result = json.dumps(to_jsonable_python(result, fallback=str), ensure_ascii=False)
-        return without_thinking(result)
+        return without_thinking(as_json_or_text(text_of(result)))
 
     def _as_state(self, row: dict[str, Any]) -> dict[str, Any]:
         """A chat app with no place for the task gets it as the user's message."""

@@ -20,7 +20,10 @@ LEARN_ABOVE = 24  # messages; up to here, each can be tried on its own
 
 
 async def propose(evaluator: Evaluator, ground: Plan, training: Training) -> list[Plan]:
-    space, evidence = evaluator.space, evaluator.evidence
+    space, evidence, settings = evaluator.space, evaluator.evidence, evaluator.settings
+    if settings.dropout_rate is not None or settings.pruning_rate is not None:  # the user has said what to cut
+        name = "prune" if settings.dropout_rate is None else "dropout"
+        return await strategies.propose(name, evaluator, ground, training)
     with evaluator.spending(0.2):
         kinds = await _rank_members(evaluator)
     with evaluator.spending(0.25):
