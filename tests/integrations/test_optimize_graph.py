@@ -1,3 +1,4 @@
+import asyncio
 import operator
 import runpy
 from pathlib import Path
@@ -61,9 +62,10 @@ def test_one_of_two_twins_stays_and_a_second_search_is_free(tmp_path):
     app = app.compile(saver)
     plan = optimize_graph(app, ROWS, "number", out=tmp_path, **LENIENT)
     assert (plan.skipped, plan.report["verdict"], plan.report["token_share"]) == (["dear"], "adopted", 0.4)
-    assert plan.report["spent_tokens"] == (paid := shop.tokens) and not saver.storage
+    assert plan.report["spent_tokens"] == shop.tokens and not saver.storage
     assert SkipPlan.load(tmp_path / "plan.json") == plan
-    assert optimize_graph(app, ROWS, "number", out=tmp_path, **LENIENT).masks == plan.masks and shop.tokens == paid
+    shop.tokens = 0  # as in a new process: what a node closes over is part of the graph's identity
+    assert optimize_graph(app, ROWS, "number", out=tmp_path, **LENIENT).masks == plan.masks and shop.tokens == 0
 
 
 def test_a_plan_that_crashes_on_one_case_is_never_adopted():
@@ -123,6 +125,69 @@ def test_a_first_run_that_is_dearer_than_the_budget_is_stopped(endpoint):
     endpoint.respond = lambda body: "word " * 700
     plan = optimize_graph(chat_app(endpoint), [{"task": "1", "answer": "1"}], budget_tokens=2000)
     assert plan.report["reason"] == "budget" and 0 < endpoint.tokens == plan.report["spent_tokens"] <= 2000
+
+
+def asking(endpoint, ask, **settings):
+    """An app of one node, `ask(model, n)`."""
+    model = ChatOpenAI(model="m", base_url=endpoint.url, api_key="unused", **settings)
+
+    async def solver(state):
+        await ask(model, int(state["n"]))
+        return {"answer": str(state["n"])}
+
+    return in_a_row(("solver", create_beam_node(solver))).compile()
+
+
+@pytest.mark.parametrize(
+    "costly",
+    [
+        lambda model: model.ainvoke("word " * 20_000),
+        lambda model: asyncio.gather(*(model.ainvoke("word " * 400) for _ in range(60))),
+    ],
+    ids=["a long prompt", "a fan-out"],
+)
+def test_the_budget_holds_when_later_runs_are_far_dearer_than_the_first(endpoint, costly):
+    app = asking(endpoint, lambda model, n: costly(model) if n > 11 else model.ainvoke("Hi"))
+    plan = optimize_graph(app, ROWS, "number", budget_tokens=20_000)
+    assert 0 < endpoint.tokens <= plan.report["spent_tokens"] <= 20_000
+
+
+def test_a_model_with_no_cap_is_expected_to_write_as_much_again(endpoint):
+    async def thrice(model, n):
+        for _ in range(3):
+            await model.ainvoke("Hi")
+
+    endpoint.respond = lambda body: "word" * 3000
+    optimize_graph(asking(endpoint, thrice), ROWS, "number", budget_tokens=8000)
+    assert 0 < endpoint.tokens <= 8000
+
+
+def test_reported_usage_leaves_room_for_a_call_as_large():
+    shop = Shop()
+    app = in_a_row(shop.noting("first", 5000), shop.noting("second", 5000), shop.solver()).compile()
+    assert optimize_graph(app, ROWS, "number", budget_tokens=7000).report["spent_tokens"] == shop.tokens == 5000
+
+
+def test_a_lost_reply_that_the_graph_asks_for_again_is_charged(endpoint):
+    def lose_the_first(body):
+        paid_for = endpoint.completion(body, "word" * 90)
+        return endpoint.DROP if endpoint.calls == 1 else paid_for
+
+    def insisting(model, n):
+        return model.with_retry(wait_exponential_jitter=False).ainvoke("Hi")
+
+    endpoint.respond = lose_the_first
+    plan = optimize_graph(asking(endpoint, insisting, max_retries=0), ROWS[:2], "number", budget_tokens=20_000)
+    assert plan.report["spent_tokens"] >= endpoint.tokens
+
+
+def test_a_stop_that_a_node_catches_is_still_a_stop(endpoint):
+    async def forgiving(model, n):
+        await model.ainvoke("Hi")
+        await asyncio.gather(model.ainvoke("word " * 20_000), return_exceptions=True)
+
+    plan = optimize_graph(asking(endpoint, forgiving), ROWS, "number", budget_tokens=20_000)
+    assert (plan.report["reason"], plan.report["before"]) == ("budget", None)
 
 
 def test_a_wrong_key_stops_the_search(endpoint):

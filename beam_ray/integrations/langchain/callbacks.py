@@ -51,7 +51,8 @@ class LangChainCallbackHandler(BaseCallbackHandler):
     def on_chat_model_start(
         self, serialized: dict[str, Any], messages: list[list[BaseMessage]], *, run_id: UUID, **kwargs: Any
     ) -> None:
-        self.on_llm_start(serialized, [message.text for chat in messages for message in chat], run_id=run_id, **kwargs)
+        texts = [f"{said.text}{getattr(said, 'tool_calls', None) or ''}" for chat in messages for said in chat]
+        self.on_llm_start(serialized, texts, run_id=run_id, **kwargs)
 
     def on_llm_start(self, serialized: dict[str, Any], prompts: list[str], *, run_id: UUID, **kwargs: Any) -> None:
         self._open[run_id] = sum(map(len, prompts))

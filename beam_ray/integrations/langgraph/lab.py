@@ -41,6 +41,7 @@ class GraphLab(Runner):
         self._app, self._agent = app, Agent(team.members[-1], self._attempt)
         self._running: set[Meter] = set()
         self._runs = self._most_tokens = self._most_steps = 0
+        self._most_written = self._agent.node.settings.max_tokens
         self.crashes: dict[Plan, str] = {}  # the first of each lean plan
 
     def skipped(self, plan: Plan) -> list[str]:
@@ -85,8 +86,7 @@ class GraphLab(Runner):
 
     async def _attempt(self, request: Any) -> Reply:
         is_lean = bool(request["skipped"])
-        check, most_written = self._check_lean if is_lean else self._check_budget, self._agent.node.settings.max_tokens
-        meter = Meter(self._app.nodes, check, most_written)
+        meter = Meter(self._app.nodes, self._check_lean if is_lean else self._check_budget, self._most_written)
         config: RunnableConfig = {"callbacks": [meter]}
         if is_lean:
             config["recursion_limit"] = RUNAWAY * self._most_steps + 10
@@ -94,19 +94,28 @@ class GraphLab(Runner):
         self._running.add(meter)
         try:
             run: dict[str, Any] = {"output": await self._app.run(request["row"], request["skipped"], config)}
-        except Exception as error:
+            if meter.stopped:  # a node has caught it, so the output is not the graph's
+                raise meter.stopped
+        except Exception as raised:
+            error = meter.stopped or raised
+            in_a_call = any(cause in meter.failures for cause in causes_of(error))
             said = f"{type(error).__name__}: {error}".partition("\n")[0][:300]
             failure = endpoint_failure(error, "the graph's model")
-            if not failure and (not is_lean or any(cause in meter.failures for cause in causes_of(error))):
+            if not failure and (not is_lean or in_a_call):
                 failure = CallFailed(said)
+            if isinstance(failure, OutOfBudget) and meter.total_tokens:  # or the next run would spend as much again
+                self._agent.saw(Reply("", meter.prompt_tokens, meter.completion_tokens), (0, 0))
             if isinstance(failure, CallFailed):
                 read, written = meter.billed
-                failure.billed = read, written + most_written * (failure.billed is None)
+                failure.billed = read, written + meter.most_written * (failure.billed is None and not in_a_call)
+            elif failure:  # the gate charges nothing for it, though the calls before it were paid for
+                self.gate.ledger.spent = self.gate.ledger.spent.plus(self._agent.bill(*meter.billed))
             if failure:
                 raise failure from None
             run = {"crash": said}
         finally:
             self._running.discard(meter)
+            self._most_written = max(self._most_written, meter.most_written)
             metering.reset(token)
         run |= {
             "tokens": meter.by_node,
@@ -116,16 +125,17 @@ class GraphLab(Runner):
         reply = Reply(json.dumps(run), *meter.billed)
         if "output" in run:
             self._agent.saw(reply, (0, 0))  # from now on, reserve twice the dearest run
+            # And at least its peak, so that a like run waits for room at the start and is not stopped half way.
+            self._agent.saw(Reply("", meter.peak[0] // 2 + 1, meter.peak[1] // 2 + 1), (0, 0))
         return reply
 
     def _check_budget(self, meter: Meter) -> None:
-        """Nothing caps a run. The first, and one that has outgrown all others, must have room for each further call."""
+        """Nothing caps a run, so each call must fit beside all that the runs in flight have used and may yet use."""
         ledger, running = self.gate.ledger, self._running.copy()
-        bill, is_unforeseen = ledger.spent, meter.total_tokens >= self._most_tokens
+        bill = ledger.spent
         for each in running:
-            used = each.billed if is_unforeseen else (each.prompt_tokens, each.completion_tokens)
-            bill = bill.plus(self._agent.bill(*used))
-        if meter not in running or ledger.budget.share(bill) >= 1:  # a thread may outlive its run
+            bill = bill.plus(self._agent.bill(*each.billed))
+        if meter not in running or ledger.budget.share(bill) > 1:  # a thread may outlive its run
             raise OutOfBudget(f"the budget of {ledger.budget} is spent")
 
     def _check_lean(self, meter: Meter) -> None:
