@@ -68,8 +68,9 @@ class Rollout:
 
     def _read(self) -> Release:
         try:
+            # First: if the file changes meanwhile, an old team must not take the new one's version and keep it out.
+            version = hashlib.sha256(self._path.read_bytes() if self._path.is_file() else b"").hexdigest()[:12]
             team = load_team(self._path)
-            version = hashlib.sha256(self._path.read_bytes()).hexdigest()[:12]
         except InputError:
             raise
         except Exception as error:  # it imports the owner's modules, which can raise anything
