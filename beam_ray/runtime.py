@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Literal, Self, cast
+from typing import Self, cast
 
 from beam_ray.driver import Driver
 from beam_ray.engine.ledger import Budget
@@ -16,8 +16,6 @@ from beam_ray.errors import BeamRayError, InputError
 from beam_ray.loops import PerLoop, run_sync
 from beam_ray.team.node import AgentNode
 from beam_ray.team.team import Team
-
-RuntimeName = Literal["ray", "local"]
 
 
 def on_ray(runtime: str | None) -> bool:

@@ -124,7 +124,7 @@ class Gate:
             charge = agent.bill(*error.billed) if error.billed else reserved if agent.may_spend else Bill()
             raise
         except EndpointError:
-            charge = Bill()
+            charge = reserved if agent.node.execute_fn else Bill()  # a function may have paid for calls before it
             raise
         finally:
             self.ledger.settle(reserved, charge)

@@ -108,8 +108,6 @@ class GraphLab(Runner):
             if isinstance(failure, CallFailed):
                 read, written = meter.billed
                 failure.billed = read, written + meter.most_written * (failure.billed is None and not in_a_call)
-            elif failure:  # the gate charges nothing for it, though the calls before it were paid for
-                self.gate.ledger.spent = self.gate.ledger.spent.plus(self._agent.bill(*meter.billed))
             if failure:
                 raise failure from None
             run = {"crash": said}
