@@ -55,8 +55,8 @@ class _Mailbox:
 class Exchange:
     """The actor's end. A Channel can call any async method of the object that it serves.
 
-    The recipe for that object comes with a channel's first trip, and not through the constructor. So a restarted actor
-    gets it again however large it is, and a failure to build is an ordinary error.
+    The recipe for that object comes when a channel opens, and not through the constructor. So a restarted actor gets
+    it again however large it is, and a failure to build is an ordinary error.
     """
 
     def __init__(self, name: str) -> None:
@@ -67,16 +67,15 @@ class Exchange:
     def __repr__(self) -> str:
         return self._name
 
-    async def warm_up(self, recipe: Recipe | None) -> None:
+    async def warm_up(self, recipe: Recipe) -> None:
         with suppress(Exception):  # the first call will meet it again, and report it
-            self._served = self._served or (recipe and recipe())
+            self._served = self._served or recipe()
 
-    async def exchange(
-        self, client: str, recipe: Recipe | None, requests: list[Request], cancelled: list[int]
-    ) -> list[Result] | None:
+    async def open(self, client: str, recipe: Recipe) -> None:
+        self._mailboxes[client] = _Mailbox(recipe)
+
+    async def exchange(self, client: str, requests: list[Request], cancelled: list[int]) -> list[Result] | None:
         """None tells a client that this is not the actor that it was talking to."""
-        if recipe:
-            self._mailboxes[client] = _Mailbox(recipe)
         if (box := self._mailboxes.get(client)) is None:
             return None
         for request in requests:
@@ -108,11 +107,11 @@ class Channel:
     def __init__(self, actor: Any, recipe: Recipe) -> None:
         self._actor, self._recipe = actor, recipe
         self._numbers = itertools.count()
-        self._restarting = False
         self._reset()
 
     def _reset(self) -> None:
-        self._client, self._first, self._trips, self._due = uuid.uuid4().hex, True, 0, False
+        self._client, self._trips, self._due = uuid.uuid4().hex, 0, False
+        self._opening: asyncio.Future[None] | None = None
         self._pending: dict[int, asyncio.Future[Any]] = {}
         self._requests: list[Request] = []
         self._cancelled: list[int] = []
@@ -137,28 +136,42 @@ class Channel:
 
     def _send(self) -> None:
         self._due = False
-        if self._restarting or not (self._requests or self._cancelled or (self._pending and not self._trips)):
+        if not (self._requests or self._cancelled or (self._pending and not self._trips)):
             return
-        requests, self._requests, cancelled, self._cancelled = self._requests, [], self._cancelled, []
-        recipe = self._recipe if self._first else None
         try:
-            trip = asyncio.wrap_future(self._actor.exchange.remote(self._client, recipe, requests, cancelled).future())
+            if not self._opening:
+                self._open()
+            elif self._opening.done():
+                self._travel()
         except Exception as error:
-            self._fail([request[0] for request in requests], BeamRayError(f"cannot send a call to Ray: {error}"))
-            return
-        self._first = False
+            unsent, self._requests, self._cancelled = self._requests, [], []
+            self._fail([request[0] for request in unsent], BeamRayError(f"cannot send a call to Ray: {error}"))
+
+    def _open(self) -> None:
+        """Calls are held back until the actor answers: Ray may reorder them, and fails those that meet a restart."""
+
+        def opened(opening: asyncio.Future[None]) -> None:
+            if error := _failure_of(opening):
+                self._give_up(error)
+            else:
+                self._send_soon()
+
+        opening = self._actor.open.options(max_task_retries=-1).remote(self._client, self._recipe)
+        self._opening = asyncio.wrap_future(opening.future())
+        self._opening.add_done_callback(opened)
+
+    def _travel(self) -> None:
+        trip = self._actor.exchange.remote(self._client, self._requests, self._cancelled)
+        self._requests, self._cancelled = [], []
         self._trips += 1
-        trip.add_done_callback(partial(self._receive, self._client))
+        asyncio.wrap_future(trip.future()).add_done_callback(partial(self._receive, self._client))
 
     def _receive(self, client: str, trip: asyncio.Future[list[Result] | None]) -> None:
-        error = asyncio.CancelledError() if trip.cancelled() else trip.exception()
+        error = _failure_of(trip)
         if client != self._client:
             return
         if error or (results := trip.result()) is None:
-            self._fail(list(self._pending), _explained(error))
-            self._reset()
-            if not trip.cancelled():
-                self._await_restart()
+            self._give_up(error)
             return
         self._trips -= 1
         for number, value, failure in results:
@@ -169,23 +182,18 @@ class Channel:
         if self._pending and not self._trips:
             self._send_soon()
 
-    def _await_restart(self) -> None:
-        """Ray fails a call to an actor that is restarting, so new ones are held back until it is up."""
-
-        def resume(probe: asyncio.Future[None]) -> None:
-            self._restarting = False
-            if not probe.cancelled():
-                probe.exception()  # an actor that is gone for good fails the next trip too
-                self._send_soon()
-
-        self._restarting = True
-        probe = self._actor.warm_up.options(max_task_retries=-1).remote(None)
-        asyncio.wrap_future(probe.future()).add_done_callback(resume)
+    def _give_up(self, error: BaseException | None) -> None:
+        self._fail(list(self._pending), _explained(error))
+        self._reset()
 
     def _fail(self, numbers: list[int], failure: BeamRayError) -> None:
         for number in numbers:
             if (result := self._pending.pop(number, None)) and not result.done():
                 result.set_exception(failure)
+
+
+def _failure_of(future: asyncio.Future[Any]) -> BaseException | None:
+    return asyncio.CancelledError() if future.cancelled() else future.exception()
 
 
 def _explained(error: BaseException | None) -> BeamRayError:

@@ -25,9 +25,7 @@ def main() -> None:
     pydantic, bare, typer, *ours = map(median, times.values())
     print("The target is twice the import of pydantic's BaseModel, plus typer's")
     for name, taken in zip(list(COMMANDS)[3:], ours, strict=True):
-        print(
-            f"{name:18}{taken:5.0f} ms (target: {2 * pydantic + typer - bare:.0f})"
-        )
+        print(f"{name:18}{taken:5.0f} ms (target: {2 * pydantic + typer - bare:.0f})")
 
 
 if __name__ == "__main__":

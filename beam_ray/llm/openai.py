@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import os
-import re
 from functools import lru_cache, partial
+from operator import methodcaller
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -18,7 +18,7 @@ from beam_ray.llm.responses import Refusal, read_completion
 from beam_ray.loops import PerLoop, run_sync
 
 if TYPE_CHECKING:
-    from openai import AsyncOpenAI
+    from beam_ray.llm.connection import Connection
 
 
 class _Provider(NamedTuple):
@@ -28,7 +28,6 @@ class _Provider(NamedTuple):
 
 OPENAI = _Provider("https://api.openai.com/v1", "OPENAI_API_KEY")
 DEEPSEEK = _Provider("https://api.deepseek.com/v1", "DEEPSEEK_API_KEY")
-_MACHINE_HEADERS = ("Lang", "Package-Version", "OS", "Arch", "Runtime", "Runtime-Version", "Async")
 
 
 class OpenAILLM(BaseLLM):
@@ -50,7 +49,7 @@ class OpenAILLM(BaseLLM):
         self._body = {"model": config.model_name, "max_tokens": config.max_tokens} | options.pop("extra_body", {})
         self._body |= options | ({} if config.temperature is None else {"temperature": config.temperature})
         self._headers: dict[str, SecretStr] = {}
-        self._clients: PerLoop[AsyncOpenAI] | None = None
+        self._clients: PerLoop[Connection] | None = None
 
     def __repr__(self) -> str:
         return f"OpenAILLM({self.config.model_name!r} at {self._base_url})"
@@ -105,11 +104,9 @@ class OpenAILLM(BaseLLM):
         self.prepare()
         assert self._clients
         client = self._clients.get()
-        # The SDK accepts the lack of a key only if each request says so.
-        options: Any = {} if "authorization" in self._headers else {"headers": {"Authorization": openai.omit}}
         try:
             async with asyncio.timeout(self.config.timeout):
-                return await client.post(self._url, body=body, cast_to=object, options=options)
+                return await client.post(self._url, body)
         except openai.APIStatusError as error:
             return Refusal.of(error.status_code, error.body, error.response.headers, self._hide)
         except TimeoutError:
@@ -121,7 +118,7 @@ class OpenAILLM(BaseLLM):
             if cause:
                 failure = Unreachable(f"cannot connect to {self._base_url}: {self._hide(str(cause))}")
             else:
-                failure = TryAgain("the connection broke, or the reply was not valid JSON", billed=None)
+                failure = TryAgain("the connection broke", billed=None)
         raise failure
 
     def _hide(self, text: str) -> str:
@@ -158,36 +155,13 @@ def _secret(variable: str) -> SecretStr:
 
 
 @lru_cache(maxsize=256)
-def _clients_for(base_url: str, secrets: tuple[tuple[str, SecretStr], ...]) -> PerLoop[AsyncOpenAI]:
+def _clients_for(base_url: str, secrets: tuple[tuple[str, SecretStr], ...]) -> PerLoop[Connection]:
     """Models at one endpoint and with one key share their connections."""
-    return PerLoop(partial(_connect, base_url, dict(secrets)), _disconnect)
+    return PerLoop(partial(_connect, base_url, dict(secrets)), methodcaller("close"))
 
 
-def _connect(base_url: str, secrets: dict[str, SecretStr]) -> AsyncOpenAI:
-    import httpx2
-    import openai
+def _connect(base_url: str, secrets: dict[str, SecretStr]) -> Connection:
+    from beam_ray.llm.connection import Connection
 
-    headers: dict[str, Any] = {header.title(): secret.get_secret_value() for header, secret in secrets.items()}
-    if _origin(base_url) not in (_origin(OPENAI.base_url), _origin(_openai().base_url)):
-        # The SDK would fill these from the environment, where they are meant for OpenAI.
-        ambient = re.findall(r"^\s*([^:\n]+?)\s*:", os.environ.get("OPENAI_CUSTOM_HEADERS", ""), re.MULTILINE)
-        unwanted = [name for name in ("OpenAI-Organization", "OpenAI-Project", *ambient) if name.lower() not in secrets]
-        headers |= dict.fromkeys(unwanted, openai.omit)
-    # The SDK's description of this machine is a tenth of the work of a request.
-    headers |= {f"X-Stainless-{name}": openai.omit for name in _MACHINE_HEADERS}
-    return openai.AsyncOpenAI(
-        base_url=base_url,
-        api_key="unused",  # keeps the SDK from reading OPENAI_API_KEY
-        default_headers=headers,
-        max_retries=0,  # the gate retries, where the budget sees it
-        timeout=None,
-        http_client=openai.DefaultAioHttpClient(
-            # The gate limits concurrency. Idle connections are let go before uvicorn's and llama.cpp's 5 s are up.
-            limits=httpx2.Limits(max_connections=0, keepalive_expiry=4),
-            follow_redirects=False,  # a redirect would carry custom secret headers to another host
-        ),
-    )
-
-
-async def _disconnect(client: AsyncOpenAI) -> None:
-    await client.close()
+    is_openai = _origin(base_url) in (_origin(OPENAI.base_url), _origin(_openai().base_url))
+    return Connection(base_url, {header: secret.get_secret_value() for header, secret in secrets.items()}, is_openai)

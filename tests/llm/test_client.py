@@ -206,6 +206,31 @@ def test_openais_credentials_go_elsewhere_only_when_named(endpoint, monkeypatch)
     assert (unnamed["X-Tenant"], named["Authorization"]) == ("blue", "Bearer SECRET")
 
 
+def test_a_redirect_is_not_followed(endpoint):
+    with Endpoint() as elsewhere:
+        endpoint.respond = lambda body: web.Response(
+            status=307, headers={"Location": f"{elsewhere.url}/chat/completions"}
+        )
+        with pytest.raises(EndpointError, match="307"):
+            LLMRegistry.get("m", base_url=endpoint.url).gen([{"role": "user", "content": "hi"}])
+    assert not elsewhere.requests
+
+
+def test_the_environments_proxy_is_used_and_a_compressed_reply_is_read(endpoint, monkeypatch):
+    def compressed(body):
+        response = web.json_response(endpoint.completion(body, "ünïcode " + body["messages"][0]["content"]))
+        response.enable_compression(web.ContentCoding.gzip)
+        return response
+
+    endpoint.respond = compressed
+    monkeypatch.setenv("http_proxy", endpoint.url.removesuffix("/v1"))
+    monkeypatch.setenv("no_proxy", "")
+    monkeypatch.delenv("NO_PROXY", raising=False)
+    with Endpoint() as behind:
+        assert LLMRegistry.get("m", base_url=behind.url).gen([{"role": "user", "content": "你好"}]) == "ünïcode 你好"
+    assert not behind.requests
+
+
 def test_a_missing_key_is_bad_input(endpoint):
     with pytest.raises(InputError, match="NO_SUCH_KEY is not set"):
         solo(endpoint, api_key_env="NO_SUCH_KEY").answer("q")
