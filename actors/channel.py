@@ -19,6 +19,7 @@ from typing import Any
 
 import ray.exceptions
 
+from beam_ray.actors.tuning import tune_this_process
 from beam_ray.errors import BeamRayError
 
 Recipe = Callable[[], Any]
@@ -60,6 +61,7 @@ class Exchange:
     """
 
     def __init__(self, name: str) -> None:
+        tune_this_process()
         self._name = name
         self._served: Any = None
         self._mailboxes: dict[str, _Mailbox] = {}
@@ -74,8 +76,9 @@ class Exchange:
     async def open(self, client: str, recipe: Recipe) -> None:
         self._mailboxes[client] = _Mailbox(recipe)
 
-    async def exchange(self, client: str, requests: list[Request], cancelled: list[int]) -> list[Result] | None:
+    async def exchange(self, load: tuple[str, list[Request], list[int]]) -> list[Result] | None:
         """None tells a client that this is not the actor that it was talking to."""
+        client, requests, cancelled = load  # Ray's cost is per argument
         if (box := self._mailboxes.get(client)) is None:
             return None
         for request in requests:
@@ -161,7 +164,7 @@ class Channel:
         self._opening.add_done_callback(opened)
 
     def _travel(self) -> None:
-        trip = self._actor.exchange.remote(self._client, self._requests, self._cancelled)
+        trip = self._actor.exchange.remote((self._client, self._requests, self._cancelled))
         self._requests, self._cancelled = [], []
         self._trips += 1
         asyncio.wrap_future(trip.future()).add_done_callback(partial(self._receive, self._client))

@@ -11,7 +11,7 @@ import aiohttp
 from benchmarks import rivals
 from benchmarks.endpoint import endpoint, stats, sums
 
-ROWS, RIVAL_ROWS, REPEATS = 2000, 400, 3
+ROWS, RIVAL_ROWS, REPEATS = 3000, 400, 3
 
 
 def main() -> None:
