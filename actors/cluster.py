@@ -40,6 +40,8 @@ def connected(address: str | None = None, **options: Any) -> Iterator[None]:
     address = address or os.environ.get("RAY_ADDRESS")
     on_sigterm = signal.getsignal(signal.SIGTERM)
     with ExitStack() as stack:
+        if not verbose:  # the cluster's warnings go to stdout, among our results, whatever log_to_driver says
+            stack.enter_context(_set(ray._private.worker, "_worker_logs_enabled", False))
         if address and address != "local":
             _join(address, quiet)
         else:
@@ -103,8 +105,7 @@ def private_head() -> Iterator[PrivateHead]:
         # A head asks cloud metadata addresses where it runs, even with usage stats off, unless it finds this file.
         home = stack.enter_context(tempfile.TemporaryDirectory(prefix="beam-ray-", ignore_cleanup_errors=True))
         (Path(home) / "ray_bootstrap_config.yaml").write_text("{}\n")
-        stack.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
-        ray_constants.ENABLE_RAY_CLUSTER = False  # the variable was read when ray was imported
+        stack.enter_context(_set(ray_constants, "ENABLE_RAY_CLUSTER", False))  # it was read when ray was imported
         stack.callback(AuthenticationTokenLoader.instance().reset_cache)
         stack.enter_context(environment(settings))
         AuthenticationTokenLoader.instance().reset_cache()
@@ -123,3 +124,13 @@ def environment(settings: Mapping[str, str]) -> Iterator[None]:
                 del os.environ[name]
             else:
                 os.environ[name] = value
+
+
+@contextmanager
+def _set(module: object, name: str, value: object) -> Iterator[None]:
+    before = getattr(module, name)
+    setattr(module, name, value)
+    try:
+        yield
+    finally:
+        setattr(module, name, before)

@@ -1,12 +1,15 @@
 """The time that one answer takes: above the floor on an instant endpoint, and above its critical path on a slow one."""
 
 import asyncio
+import gc
 import time
 from contextlib import AsyncExitStack
+from itertools import chain
 from statistics import median
 from typing import Any
 
 import aiohttp
+import ray
 
 from beam_ray import AgentGraph, BEAMConfig
 from beam_ray.actors.cluster import connected
@@ -31,6 +34,7 @@ async def stacks(stack: AsyncExitStack, url: str, config: dict[str, Any]) -> dic
     ready = {"LangGraph": rivals.langgraph(url, plan), "on Ray": ours("ray"), "locally": ours("local")}
     ready["bare aiohttp"] = rivals.bare(url, plan, session)
     await asyncio.gather(*(answer("warm up") for answer in ready.values()))
+    gc.freeze()  # or each stack would be paused to scan the libraries of the others
     return ready
 
 
@@ -48,39 +52,65 @@ def critical_path(plan: Plan, replies: list[str]) -> float:
     return max(ends.values())
 
 
-async def added(url: str) -> None:
+async def added(url: str, topology: str) -> None:
     async with AsyncExitStack() as stack:
-        ready = await stacks(stack, url, rivals.team(url))
+        ready = await stacks(stack, url, rivals.team(url, topology=topology))
         times: dict[str, list[float]] = {name: [] for name in ready}
         for _ in range(10):
             for name, answer in ready.items():
                 times[name] += [(await timed(answer, "What is 1 + 7?"))[0] for _ in range(20)]
     above = {name: 1000 * (median(taken) - median(times["bare aiohttp"])) for name, taken in times.items()}
-    print("Added to an answer of 11 calls in a row (target: 1 times LangGraph on Ray, 0.5 locally)")
+    print(f"Added to an answer of 11 calls, {topology} (target: 1 times LangGraph on Ray, 0.5 locally)")
     for name in list(ready)[:3]:
-        print(f"  {name:14}{above[name]:6.1f} ms{above[name] / above['LangGraph']:7.2f}")
+        print(f"  {name:14}{above[name]:6.1f} ms{above[name] / above['LangGraph']:7.2f}", flush=True)
 
 
-async def uneven(url: str) -> None:
+@ray.remote(num_cpus=0, enable_task_events=False)
+class Idle:
+    async def answer(self, task: str) -> list[str]:
+        return [task]
+
+
+async def rays_floor() -> None:
+    actors = [Idle.remote() for _ in range(6)]
+    times = [(await timed(actor.answer.remote, "What is 1 + 7?"))[0] for actor in actors * 200]
+    print(f"Ray's own call to an async actor that does nothing: {1000 * median(times):.1f} ms")
+
+
+async def uneven(url: str, latency: float) -> None:
     config = rivals.team(url, rounds=3, concurrency=2000, topology="random")
     plan = rivals.plan_of(config)
-    print(f"Time over the critical path, {len(plan.turns)} calls, median 200 ms, sigma 1 (target: within 5%)")
+
+    async def excess(answer: rivals.Answerer, width: int, each: int) -> float:
+        """Callers start a moment apart, as they would be in steady use. Each asks several times in a row."""
+
+        async def caller(number: int) -> list[tuple[float, list[str]]]:
+            await asyncio.sleep(10 * latency * number / width)
+            return [await timed(answer, "What is 1 + 7?") for _ in range(each)]
+
+        runs = list(chain(*await asyncio.gather(*map(caller, range(width)))))
+        return sum(taken for taken, _ in runs) / sum(critical_path(plan, replies) for _, replies in runs) - 1
+
+    print(f"Time over the critical path, {len(plan.turns)} calls, median {latency} s, sigma 1 (target: within 5%)")
     async with AsyncExitStack() as stack:
-        for name, answer in (await stacks(stack, url, config)).items():
-            excess = []
-            for width, count in (1, 5), (100, 300):
-                runs = await rivals.in_flight(width, ["What is 1 + 7?"] * count, lambda task: timed(answer, task))  # noqa: B023
-                excess.append(sum(taken for taken, _ in runs) / sum(critical_path(plan, r) for _, r in runs) - 1)
-            print(f"  {name:14}{excess[0]:+7.1%} alone{excess[1]:+9.1%} with 100 in flight", flush=True)
+        ready = await stacks(stack, url, config)
+        alone = await asyncio.gather(*(excess(answer, 1, 3) for answer in ready.values()))
+        for (name, answer), unhurried in zip(ready.items(), alone, strict=True):
+            print(
+                f"  {name:14}{unhurried:+7.1%} alone{await excess(answer, 100, 3):+9.1%} with 100 in flight", flush=True
+            )
 
 
-def main() -> None:
-    with connected():
-        with endpoint() as url:
-            asyncio.run(added(url))
-        with endpoint(0.2, sigma=1) as url:
-            asyncio.run(uneven(url))
+async def main() -> None:
+    with endpoint() as url:
+        for topology in ("debate", "full_connected"):
+            await added(url, topology)
+    await rays_floor()
+    for latency in (0.2, 0.5):
+        with endpoint(latency, sigma=1) as url:
+            await uneven(url, latency)
 
 
 if __name__ == "__main__":
-    main()
+    with connected():
+        asyncio.run(main())

@@ -62,7 +62,7 @@ def langgraph(url: str, plan: Plan) -> Answerer:
     from langchain_openai import ChatOpenAI
     from langgraph.graph import END, START, StateGraph
 
-    model = ChatOpenAI(model="m", base_url=url, api_key="none", temperature=0.7, max_tokens=1000)
+    model = ChatOpenAI(model="m", base_url=url, api_key="none", temperature=0.7, max_tokens=1000, timeout=60)
     name = {call: f"call{number}" for number, call in enumerate(plan.turns)}
 
     def node(call: Call) -> Any:
