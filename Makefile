@@ -14,7 +14,7 @@ demo: install
 	$(BIN)/beam-ray demo --out demo-run
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

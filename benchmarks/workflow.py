@@ -33,12 +33,13 @@ def ours(size: int, is_wide: bool, work: Any, runtime: str = "local") -> Callabl
     return lambda: sum(output["total"] for output in workflow.run({"total": 0}).outputs.values())
 
 
-def langgraph(size: int, is_wide: bool, work: Any) -> Callable[[], int]:
+def langgraph(size: int, is_wide: bool, work: Any, inline: bool) -> Callable[[], int]:
+    """`invoke` calls a lone sync step in place. `ainvoke` hands it to a thread, as we do for its time-out."""
     builder = StateGraph(State)
     for n in range(size):
         builder.add_node(f"s{n}", work).add_edge(START if is_wide or not n else f"s{n - 1}", f"s{n}")
     graph = builder.compile().with_config(recursion_limit=size + 1)
-    if work is one:
+    if inline:
         return lambda: graph.invoke({"total": 0})["total"]
     return lambda: asyncio.run(graph.ainvoke({"total": 0}))["total"]
 
@@ -55,18 +56,18 @@ def microseconds_per_step(size: int, *runs: Callable[[], int], repeats: int = RE
 
 
 def main() -> None:
-    print(f"{'microseconds per step':30}{'beam-ray':>10}{'LangGraph':>11}{'ratio':>7}")
+    print(f"{'microseconds per step':34}{'beam-ray':>10}{'LangGraph':>11}{'ratio':>7}")
     for size, is_wide in [(100, False), (1000, False), (200, True)]:
-        for kind, work in [("sync", one), ("async", async_one)]:
-            runs = ours(size, is_wide, work), langgraph(size, is_wide, work)
+        for kind, work in [("async", async_one), ("sync", one), ("sync, inline", one)]:
+            runs = ours(size, is_wide, work), langgraph(size, is_wide, work, "inline" in kind)
             mine, theirs = microseconds_per_step(size, *runs, repeats=REPEATS if size == 100 else 2)
-            name = f"{size} {kind} {'in parallel' if is_wide else 'in sequence'}"
+            name = f"{size} {'in parallel' if is_wide else 'in sequence'}, {kind}"
             target = "  (target: 0.33 or less)" if size == 100 else ""
-            print(f"{name:30}{mine:10.0f}{theirs:11.0f}{mine / theirs:7.2f}{target}")
+            print(f"{name:34}{mine:10.0f}{theirs:11.0f}{mine / theirs:7.2f}{target}")
     with connected():
         for is_wide in (False, True):
             [mine] = microseconds_per_step(100, ours(100, is_wide, one, "ray"), repeats=3)
-            print(f"{'100 on Ray ' + ('in parallel' if is_wide else 'in sequence'):30}{mine:10.0f}")
+            print(f"{'100 on Ray ' + ('in parallel' if is_wide else 'in sequence'):34}{mine:10.0f}")
 
 
 if __name__ == "__main__":

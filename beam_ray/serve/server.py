@@ -7,13 +7,12 @@ import logging
 import os
 import socket
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import ray
 from ray import serve
-from ray._private import worker as ray_worker
 from ray.exceptions import RayError
 from ray.serve.exceptions import RayServeException
 
@@ -53,7 +52,7 @@ def serving(
     export = {"_metrics_export_port": _metrics_port(metrics_port, address)} if metrics_port else {}
     verbose = logging.getLogger("beam_ray").isEnabledFor(logging.DEBUG)
     logging.getLogger("ray.serve").setLevel(logging.INFO if verbose else logging.ERROR)
-    with ExitStack() as afterwards, connected(address, **export):
+    with connected(address, **export):
         if serve.status().proxies:  # it would keep its own host and port, whatever we asked for
             raise InputError(
                 "Ray Serve already runs on this cluster. Add the team with `serve deploy`, or run `serve shutdown`."
@@ -65,9 +64,6 @@ def serving(
             # Shutting down would close the proxy on the requests in flight. Deleting waits for them, up to a minute.
             with suppress(TimeoutError, RayServeException):
                 serve.delete(APPLICATION)
-            # The controller ends by killing itself, which Ray would print as a failure.
-            afterwards.callback(setattr, ray_worker, "_worker_logs_enabled", True)
-            ray_worker._worker_logs_enabled = verbose
             serve.shutdown()
 
 
