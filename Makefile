@@ -8,13 +8,14 @@ install: .venv/installed
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/python -m compileall -q beam_ray
 	touch $@
 
 demo: install
 	$(BIN)/beam-ray demo --out demo-run
 
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest
 
 lint: install
 	$(BIN)/ruff check .
