@@ -17,6 +17,8 @@ from beam_ray.team.plan import Plan
 from benchmarks import rivals
 from benchmarks.endpoint import endpoint
 
+LATENCY = 0.2
+
 
 async def stacks(stack: AsyncExitStack, url: str, config: dict[str, Any]) -> dict[str, rivals.Answerer]:
     plan = rivals.plan_of(config)
@@ -77,7 +79,7 @@ async def rays_floor() -> None:
     print(f"Ray's own call to an async actor that does nothing: {1000 * median(times):.1f} ms")
 
 
-async def uneven(url: str, latency: float) -> None:
+async def uneven(url: str) -> None:
     config = rivals.team(url, rounds=3, concurrency=2000, topology="random")
     plan = rivals.plan_of(config)
 
@@ -85,13 +87,13 @@ async def uneven(url: str, latency: float) -> None:
         """Callers start a moment apart, as they would be in steady use. Each asks several times in a row."""
 
         async def caller(number: int) -> list[tuple[float, list[str]]]:
-            await asyncio.sleep(10 * latency * number / width)
+            await asyncio.sleep(10 * LATENCY * number / width)
             return [await timed(answer, "What is 1 + 7?") for _ in range(each)]
 
         runs = list(chain(*await asyncio.gather(*map(caller, range(width)))))
         return sum(taken for taken, _ in runs) / sum(critical_path(plan, replies) for _, replies in runs) - 1
 
-    print(f"Time over the critical path, {len(plan.turns)} calls, median {latency} s, sigma 1 (target: within 5%)")
+    print(f"Time over the critical path, {len(plan.turns)} calls, median {LATENCY} s, sigma 1 (target: within 5%)")
     async with AsyncExitStack() as stack:
         ready = await stacks(stack, url, config)
         alone = await asyncio.gather(*(excess(answer, 1, 3) for answer in ready.values()))
@@ -106,9 +108,8 @@ async def main() -> None:
         for topology in ("debate", "full_connected"):
             await added(url, topology)
     await rays_floor()
-    for latency in (0.2, 0.5):
-        with endpoint(latency, sigma=1) as url:
-            await uneven(url, latency)
+    with endpoint(LATENCY, sigma=1) as url:
+        await uneven(url)
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ def optimize(project, **options):
     )
 
 
+@pytest.mark.slow
 def test_from_yaml_to_a_cheaper_team_that_answers_new_questions_on_embedded_ray(project):
     project.write_team(llm={"api_key_env": "TEAM_KEY"})
     key = {"TEAM_KEY": "sk-SECRET"}

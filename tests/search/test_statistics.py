@@ -65,6 +65,7 @@ def test_the_winners_interval_covers_the_truth_and_noise_is_not_claimed_as_gain(
 
 
 @pytest.mark.parametrize(("repeating", "seeds"), [(True, 200), (False, 60)], ids=["one look", "several looks"])
+@pytest.mark.slow
 def test_a_loss_at_the_limit_is_rarely_adopted_though_eight_plans_try(repeating, seeds):
     assert np.mean([verdict.adopted for verdict in asyncio.run(verdicts(-0.05, seeds, repeating))]) <= 0.07
 

@@ -211,6 +211,7 @@ class TestTheCommand:
         assert not re.search(f"{MODEL_KEY}|{CLIENT_KEY}|raylet|Traceback", server.printed())
 
 
+@pytest.mark.slow
 def test_the_config_in_jobs_scales_and_rolls_out(ray_cluster, endpoint, tmp_path, monkeypatch):
     monkeypatch.chdir(Path(__file__).parents[2])
     config = yaml.safe_load(Path("jobs/serve.yaml").read_text())

@@ -74,6 +74,7 @@ def test_a_job_gets_its_key_without_showing_it_and_its_results_come_back(cluster
     assert not [path for path in files if path.exists() and key.encode() in path.read_bytes()]
 
 
+@pytest.mark.slow
 def test_trials_do_not_wait_for_ever_for_gpus_that_are_held(cluster, endpoint, tmp_path):
     shop.write_inputs(tmp_path, endpoint)
     script = f"""if True:

@@ -31,6 +31,7 @@ def kill_newest(kind):
     os.kill(max(alive, key=lambda actor: actor["StartTime"])["Pid"], signal.SIGKILL)
 
 
+@pytest.mark.slow
 def test_a_sweep_outlives_its_actors_keeps_its_limits_and_is_free_to_repeat(endpoint, tmp_path):
     inputs, out, held = shop.write_inputs(tmp_path, endpoint, max_concurrency=8), tmp_path / "run", []
     options = {"budget_tokens": BUDGET, "trials": 5, "concurrency": 2}
@@ -66,6 +67,7 @@ def test_a_sweep_outlives_its_actors_keeps_its_limits_and_is_free_to_repeat(endp
     assert endpoint.calls == calls and (again["trials"], again["plans"]) == (report["trials"], report["plans"])
 
 
+@pytest.mark.slow
 def test_a_weak_trial_is_stopped_and_an_exhausted_quota_stops_them_all(endpoint, tmp_path):
     inputs, out = shop.write_inputs(tmp_path, endpoint), tmp_path / "run"
     # The second trial drops the clerk, without whom the solver is always wrong.
