@@ -6,11 +6,9 @@ import sys
 from pathlib import Path
 
 import pytest
-
-pytestmark = pytest.mark.slow
 import torch
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it looks at processes in /proc")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="it looks at processes in /proc")]
 
 
 @pytest.fixture(scope="module")
