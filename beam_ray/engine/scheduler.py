@@ -51,7 +51,7 @@ class Schedule:
 
     async def _poll(self, panel: tuple[Call, ...], lead: int) -> Call | None:
         """Ask at once as many as the lead still needs, and no more."""
-        is_the_vote = self._plan.decision == "majority" and panel == self._plan.heard
+        is_the_vote = self._plan.polls_its_voters
         asked = margin = 0
         while asked < len(panel):
             unasked = len(panel) - asked

@@ -98,7 +98,7 @@ def speaker(team: Team, plan: Plan) -> str:
     who = {"reference": "the decision model", "majority": f"a vote of {voters}", "direct": voters}[plan.decision]
     if not plan.stop:
         return who
-    if plan.decision == "majority" and plan.stop.panel == plan.heard:
+    if plan.polls_its_voters:
         return f"{who} that stops at a lead of {plan.stop.lead}"
     panel = ", ".join(dict.fromkeys(team.node(call).id for call in plan.stop.panel))
     return f"{panel} when one answer leads by {plan.stop.lead}, and otherwise from {who}"

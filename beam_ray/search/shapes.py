@@ -10,7 +10,7 @@ from itertools import zip_longest
 from beam_ray.search.space import Space
 from beam_ray.team.plan import Call, Edge, Plan, Stop
 
-LEADS = (2, 3, 4)
+LEADS, CASCADE_LEADS = (2, 3, 4), (2, 3, 4, 5, 6)
 NO_MESSAGES: frozenset[Edge] = frozenset()
 
 
@@ -26,9 +26,9 @@ def vote(voters: Sequence[Call], lead: int | None = None, messages: Iterable[Edg
 def early_votes(voters: Sequence[Call], messages: frozenset[Edge] = NO_MESSAGES, roomy: bool = False) -> list[Plan]:
     """Votes that stop at a lead. A panel much longer than its lead would only add to the worst case.
 
-    A `roomy` panel can outvote a wrong start. A shorter one saves only on hard cases, where the votes are needed.
+    A `roomy` panel can match a wrong start. A shorter one saves only on hard cases, where the votes are needed.
     """
-    leads = [lead for lead in LEADS if len(voters) > (2 * lead if roomy else lead)]
+    leads = [lead for lead in LEADS if len(voters) >= (2 * lead if roomy else lead + 1)]
     return [vote(voters[: 2 * lead + 4], lead, messages) for lead in leads]
 
 
@@ -58,6 +58,14 @@ def cut_short(space: Space) -> list[Plan]:
     if full.decision == "reference":
         plans += [replace(full, heard=heard, decision="majority") for heard in rounds]
     return plans + [ending_with(full, call) for call in full.reads]
+
+
+def cascades(plan: Plan, ranked: Sequence[int]) -> list[Plan]:
+    """The same plan, ended as soon as an answer leads among all that has been said. `ranked` agents speak first."""
+    rank = {agent: place for place, agent in enumerate(ranked)}
+    calls = [call for call in plan.reads if plan.decision != "direct" or call not in plan.heard]
+    panel = sorted(calls, key=lambda call: (len(plan.needed_for((call,))), rank.get(call.agent, len(rank)), call))
+    return [replace(plan, stop=Stop(tuple(panel), lead)) for lead in CASCADE_LEADS if lead <= len(panel)]
 
 
 def seconded(space: Space, plan: Plan, agents: Sequence[int]) -> list[Plan]:

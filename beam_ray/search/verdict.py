@@ -40,8 +40,21 @@ def has_nothing_to_lose(score: float, max_loss: float) -> bool:
 
 def decide(evidence: Evidence, plans: Sequence[Plan], max_loss: float, level: float = ONE_SIDED) -> Verdict:
     """The plan of highest utility among those that the evidence supports. `plans` are complete."""
-    if not plans:
-        return Verdict(None, False, Interval(0.0, 0.0, 0.0), 0.0)
+
+    def standing(verdict: Verdict) -> tuple[bool, float]:
+        if verdict.adopted and verdict.plan:
+            return True, evidence.utility(verdict.plan)
+        return False, min(verdict.gain.low + max_loss, verdict.gain.high)
+
+    # A cascade seldom differs from the team, so it has little room for luck. Judged with the others it would be
+    # charged for theirs, and would hide it by winning the resamples in which they fail.
+    cascades = [plan for plan in plans if plan.is_cascade_of(evidence.full)]
+    families = filter(None, [cascades, [plan for plan in plans if plan not in cascades]])
+    verdicts = [_decide_among(evidence, family, max_loss, level) for family in families]
+    return max(verdicts, key=standing, default=Verdict(None, False, Interval(0.0, 0.0, 0.0), 0.0))
+
+
+def _decide_among(evidence: Evidence, plans: Sequence[Plan], max_loss: float, level: float) -> Verdict:
     table = np.array([evidence.differences(plan) for plan in plans])
     table = table[:, ~np.isnan(table).all(axis=0)]
     costs = evidence.cost_weight * np.array([evidence.share(plan) for plan in plans])

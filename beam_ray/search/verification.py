@@ -24,9 +24,11 @@ async def verify(evaluator: Evaluator, proposed: Sequence[Plan]) -> Verdict:
         ranked = sorted(cheaper, key=lambda plan: -promise(evidence, plan))
         await evaluator.measure(evaluator.affordable(ranked, evaluator.size)[:1])
     finalists = [plan for plan in cheaper if evidence.is_complete(plan)]
+    await _replay_cascades(evaluator, finalists)
     for _ in range(MOST_ROUNDS):
         if not await _sample_more(evaluator, _open_questions(evaluator, finalists)):
             break
+        await _replay_cascades(evaluator, finalists)
     verdict = decide(evidence, finalists, max_loss)
     if has_nothing_to_lose(evidence.mean(evidence.full), max_loss) and verdict.gain.low <= 0:
         return verdict._replace(adopted=False)
@@ -43,12 +45,14 @@ def _open_questions(evaluator: Evaluator, finalists: Sequence[Plan]) -> list[lis
     sure = decide(evidence, finalists, max_loss, EARLY_LEVEL)
     settled = sure.adopted and sure.plan == best
     fallback = decide(evidence, finalists, max_loss).plan
-    contenders = [best, *(plan for plan in others if plan == fallback or _is_close(evaluator, plan, best))][:CONTENDERS]
+    rivals = [plan for plan in others if plan == fallback or _is_close(evaluator, plan, best)]
+    contenders = [best, *(plan for plan in rivals if not plan.is_cascade_of(full))][:CONTENDERS]
     # Its first sample helped to choose it, so the winner always faces a fresh one.
     if settled and len(contenders) == 1 and evidence.samples(best) >= 2:
         return []
     fewest = min(int(evidence.samples(plan)) for plan in contenders)
     behind = [plan for plan in contenders if int(evidence.samples(plan)) == fewest]
+    behind = [full if plan.is_cascade_of(full) else plan for plan in behind]
     if settled:
         return [behind]
     # The variance is least when each side's samples go by the inverse square root of its cost.
@@ -63,6 +67,14 @@ def _could_pass(mean: float, error: float, max_loss: float) -> bool:
 def _is_close(evaluator: Evaluator, plan: Plan, best: Plan) -> bool:
     _, error = mean_and_error(evaluator.evidence.differences(plan, best))
     return evaluator.evidence.utility(plan, luck=1.3 * error) > evaluator.evidence.utility(best)
+
+
+async def _replay_cascades(evaluator: Evaluator, finalists: Sequence[Plan]) -> None:
+    """A cascade has just the samples that the team has, for nothing. Any that only one side had would add noise."""
+    evidence, full = evaluator.evidence, evaluator.space.full
+    cascades = [plan for plan in finalists if plan.is_cascade_of(full)]
+    done = [where for where, run in evidence.records[full].runs.items() if run]
+    await evaluator.run([[(plan, *where) for plan in cascades if not evidence.has(plan, *where)] for where in done])
 
 
 async def _sample_more(evaluator: Evaluator, groups: list[list[Plan]]) -> bool:

@@ -89,6 +89,16 @@ class Plan:
         return frozenset(call.agent for call in self.reads)
 
     @cached_property
+    def polls_its_voters(self) -> bool:
+        """Whether the stopping rule asks just those who vote, in whatever order."""
+        return self.decision == "majority" and self.stop is not None and set(self.stop.panel) == set(self.heard)
+
+    def is_cascade_of(self, other: Plan) -> bool:
+        """Whether this is the other plan and a stopping rule, so that the two differ only where the rule fires."""
+        same = (self.reads, self.heard, self.decision) == (other.reads, other.heard, other.decision)
+        return same and self.stop is not None and other.stop is None
+
+    @cached_property
     def certain(self) -> list[Call]:
         """The calls that run whatever the replies are."""
         return self.needed_for(self.stop.panel[: self.stop.lead] if self.stop else self.heard)

@@ -80,6 +80,13 @@ def test_a_vote_stops_at_its_lead(stage, ask, replies, asked, output):
     assert "".join(sorted(body["model"] for body in stage[0].requests)) == asked
 
 
+@pytest.mark.parametrize(("replies", "asked", "output"), [("155", "bc", "5"), ("123", "abc", "1")])
+def test_a_vote_asked_in_another_order_ends_once_settled_and_keeps_its_tie_break(stage, ask, replies, asked, output):
+    plan = Plan(frozenset(), (A, B, C), "majority", Stop((C, B, A), 3))
+    assert ask(lambda body: replies["abc".index(body["model"])], plan).output == output
+    assert "".join(sorted(body["model"] for body in stage[0].requests)) == asked
+
+
 @pytest.mark.parametrize(("second", "output"), [("5", "5"), ("6", "boss")])
 def test_the_decision_is_asked_only_when_the_panel_disagrees(ask, second, output):
     plan = Plan(frozenset(), (A, B, C), "reference", Stop((A, B), 2))

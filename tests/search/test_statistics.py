@@ -1,6 +1,7 @@
 """Seeded simulations in which the truth is known."""
 
 import asyncio
+from collections import defaultdict
 
 import numpy as np
 import pytest
@@ -23,36 +24,41 @@ from benchmarks.simulated import panel
 RIVALS, CASES = 8, 150
 PLANS = [alone(Call(0, agent)) for agent in range(RIVALS)]
 FULL = vote([Call(0, agent) for agent in range(RIVALS)])
+CASCADE = vote(FULL.heard, lead=5)
 SPACE = Space.of(Team.build(panel([0.5] * RIVALS, topology="debate", decision_method="majority")), OptimizationConfig())
 
 
 class Dice:
-    """A lab in which every cheap plan truly gains the same, though each has cases that suit it."""
+    """A lab in which every cheap plan truly gains the same, though each has cases that suit it.
+
+    The cascade scores just what the full team does, for five eighths of its cost.
+    """
 
     def __init__(self, seed, gain):
         self.dice = np.random.default_rng(seed)
         ease = self.dice.choice([0.2, 0.85], CASES, p=[0.25, 0.75])
         self.odds = {FULL: ease} | {plan: ease + gain + self.dice.choice([-0.1, 0.1], CASES) for plan in PLANS}
+        self.luck = defaultdict(self.dice.random)
 
     async def measure(self, jobs, width=None):
-        luck = self.dice.random(len(jobs))
-        return [
-            Answer("", "", float(draw < self.odds[job.plan][job.inputs["n"]]), Bill(len(job.plan.heard)), Bill(), 1, [])
-            for job, draw in zip(jobs, luck, strict=True)
-        ]
+        return [Answer("", "", self.score(job), Bill(len(job.plan.certain)), Bill(), 1, []) for job in jobs]
+
+    def score(self, job):
+        plan, case = FULL if job.plan.stop else job.plan, job.inputs["n"]
+        return float(self.luck[plan, case, job.sample] < self.odds[plan][case])
 
     async def allowance(self, step, at_most):
         return 1.0
 
 
-async def verdicts(gain, seeds, repeating):
+async def verdicts(gain, seeds, repeating, plans=PLANS):
     found = []
     for seed in range(seeds):
         cases = [Case({"n": str(n)}, "", {"n": n}) for n in range(CASES)]
         evaluator = Evaluator(Dice(seed, gain), SPACE, cases, OptimizationConfig(), Budget())
         evaluator.repeaters = frozenset(range(RIVALS) if repeating else ())
-        await evaluator.measure([FULL, *PLANS])
-        found.append(await verify(evaluator, PLANS))
+        await evaluator.measure([FULL, *plans])
+        found.append(await verify(evaluator, plans))
     return found
 
 
@@ -68,6 +74,14 @@ def test_the_winners_interval_covers_the_truth_and_noise_is_not_claimed_as_gain(
 @pytest.mark.slow
 def test_a_loss_at_the_limit_is_rarely_adopted_though_eight_plans_try(repeating, seeds):
     assert np.mean([verdict.adopted for verdict in asyncio.run(verdicts(-0.05, seeds, repeating))]) <= 0.07
+
+
+@pytest.mark.parametrize(("repeating", "seeds"), [(True, 60), (False, 10)], ids=["one look", "several looks"])
+def test_a_cascade_is_the_fallback_and_takes_no_part_in_the_luck_of_other_plans(repeating, seeds):
+    without, beside = (asyncio.run(verdicts(-0.05, seeds, repeating, plans)) for plans in (PLANS, [*PLANS, CASCADE]))
+    assert all(verdict.adopted for verdict in beside)
+    assert sum(verdict.plan != CASCADE for verdict in beside) <= sum(verdict.adopted for verdict in without)
+    assert all(verdict.gain.estimate == verdict.optimism == 0 for verdict in beside if verdict.plan == CASCADE)
 
 
 def test_a_real_gain_is_adopted():

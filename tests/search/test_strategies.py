@@ -14,10 +14,20 @@ from beam_ray import (
     CallFailed,
     FakeLLM,
     InputError,
+    OptimizationConfig,
     Reply,
     match_any,
 )
+from beam_ray.data.cases import read_cases
+from beam_ray.engine.gate import Gate
+from beam_ray.engine.ledger import Budget
+from beam_ray.engine.runner import Runner
 from beam_ray.llm.config import LLMConfig
+from beam_ray.search.baseline import measure_baseline
+from beam_ray.search.evaluator import Evaluator
+from beam_ray.search.space import Space
+from beam_ray.search.strategies.descent import descend
+from beam_ray.team.team import Team
 from benchmarks.simulated import Member, accuracy, panel, questions, search
 from benchmarks.small_data import success
 
@@ -59,6 +69,43 @@ def relay_team(idlers, **config):
 def test_auto_finds_the_only_messages_that_matter():
     finding, _ = search(relay_team(2, num_rounds=2), questions(80))
     assert sorted((edge.source.agent, edge.target.agent) for edge in finding.plan.messages) == [(2, 3), (3, 4)]
+
+
+def test_an_idle_call_is_shed_though_a_few_cases_make_it_seem_needed():
+    def answer(state):
+        """Right two times in three, by dice that any change in what it reads throws again."""
+        return state["task"].split()[1] + random.Random(state["task"] + state["context"]).choice("112")
+
+    async def callers(seed):
+        config = relay_team(3)
+        config.agents[-1].execute_fn = relay(["ROUTE"], answer)
+        team, settings = Team.build(config), OptimizationConfig(seed=seed)
+        cases = list(read_cases(questions(100)))
+        evaluator = Evaluator(Runner(team, Gate()), Space.of(team, settings), cases, settings, Budget())
+        await measure_baseline(evaluator)
+        return (await descend(evaluator, team.full))[-1].agents
+
+    assert sum(asyncio.run(callers(seed)) == {3, 4, 5} for seed in range(20)) >= 18
+
+
+def test_a_debate_that_only_hard_cases_need_is_ended_early_on_the_easy_ones():
+    def debater(number):
+        def speak(state):
+            """Each knows the easy answers. A hard one takes everyone's clue, and then each slips at times."""
+            question = int(state["task"].split()[1])
+            knows = question % 3 or (
+                state["context"].count("clue") == 5 and question // 3 % 5 not in (number, 4 - number)
+            )
+            return Reply(f"clue {10 * question + (1 if knows else 2 + number)}", 20 + len(state["context"]), 20)
+
+        return {"name": "abcde"[number], "execute_fn": speak}
+
+    agents = [debater(number) for number in range(5)]
+    config = BEAMConfig(agents=agents, topology="debate", num_rounds=2, decision_method="majority", scorer="number")
+    finding, _ = search(config, questions(150))
+    assert finding.plan.is_cascade_of(finding.original.plan)
+    assert finding.best.token_share < 0.45
+    assert accuracy(config, finding.plan) == accuracy(config, finding.original.plan) == 1
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES)

@@ -12,6 +12,7 @@ from beam_ray.search.intervals import mean_and_error
 from beam_ray.search.racing import STAGES, promise, race
 from beam_ray.search.strategies import Training
 from beam_ray.search.strategies.descent import descend
+from beam_ray.search.verdict import WORTH_CHANGING
 from beam_ray.team.plan import Call, Plan
 
 MOST_KINDS = 10  # of voters, and of readers
@@ -32,7 +33,7 @@ async def propose(evaluator: Evaluator, ground: Plan, training: Training) -> lis
     with evaluator.spending(0.4):
         talks = space.admitted([*_readers(evaluator, kinds), *shapes.cut_short(space)])
         leaders = await race(evaluator, sorted(talks, key=evaluator.share_of))
-    proposed = [*votes, *talks]
+    proposed = [*votes, *talks, *await _cascades(evaluator, kinds)]
 
     talking = [plan for plan in [*leaders, ground] if plan.messages or plan.decision == "reference"]
     if not talking:
@@ -87,6 +88,14 @@ def _votes(evaluator: Evaluator, kinds: list[list[Call]]) -> list[Plan]:
     return sorted(space.admitted(plans), key=lambda plan: len(plan.certain))
 
 
+async def _cascades(evaluator: Evaluator, kinds: list[list[Call]]) -> list[Plan]:
+    """Where the talk earns its cost, it is still wasted on easy cases. These replay the baseline, so they are free."""
+    space, ranked = evaluator.space, [call.agent for kind in kinds for call in kind if not call.round]
+    plans = space.admitted(shapes.cascades(space.full, ranked) if space.extract else [])
+    await evaluator.measure(plans := evaluator.affordable(plans, evaluator.size))
+    return [plan for plan in plans if evaluator.evidence.share(plan) < WORTH_CHANGING]
+
+
 def _readers(evaluator: Evaluator, kinds: list[list[Call]]) -> list[Plan | None]:
     """A few drafts, read by one member or by the team's own decision. A poor solver can be a good reader."""
     space = evaluator.space
@@ -128,9 +137,10 @@ def _variants(evaluator: Evaluator, path: Sequence[Plan], kinds: list[list[Call]
         plans += [shapes.handed_to(space, last, agent) for agent in unlike[:1]]
     bases = [first, last]
     if first.decision == "direct" and not any(first.reads[source] for source in first.reads[first.heard[0]]):
-        drafts = _drafts(evaluator, kinds)
-        resized = [shapes.reading(space, first.heard[0].agent, drafts, size) for size in (4, 6, 8)]
-        plans, bases = plans + resized, [*bases, *filter(None, resized[1:])]
+        # A kind that seemed nearly as good as the best may only have been lucky, so the best is tried unmixed too.
+        pools = [[call for kind in kinds for call in kind], _drafts(evaluator, kinds)]
+        resized = [shapes.reading(space, first.heard[0].agent, pool, size) for size in (4, 6, 8, 12) for pool in pools]
+        plans, bases = plans + resized, [*bases, *filter(None, resized[2:])]
     if space.extract:
         plans += [plan for base in bases for plan in shapes.shortcuts(base)]
     return [*plans, *reversed(path[:-1])]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable
 
 from beam_ray.search.evaluator import Evaluator
 from beam_ray.search.intervals import mean_and_error
@@ -17,40 +17,44 @@ async def descend(evaluator: Evaluator, start: Plan) -> list[Plan]:
     """The plans along the way, the smallest last. Whole calls go first, since they take their messages with them."""
     path = [start]
     needed: set[Move] = set()
-    for moves_of in (_calls, _inputs, _messages):
+
+    async def shed(moves_of: Callable[[Evaluator, Plan], list[Move]], cases: int) -> None:
         for _ in range(GENERATIONS):
             moves = [move for move in moves_of(evaluator, path[-1]) if move not in needed][:MOST_MOVES]
             with evaluator.spending(0.5):
-                smaller = await _step(evaluator, path[-1], moves, needed)
+                smaller = await _step(evaluator, path[-1], moves, needed, cases)
             if not smaller:
                 break
             path.append(smaller)
+
+    for moves_of in (_calls, _inputs, _messages):
+        await shed(moves_of, STAGES[0])
+    needed.clear()  # on so few cases, an idle call can seem needed by chance
+    await shed(_calls, STAGES[1])
     return path
 
 
-async def _step(evaluator: Evaluator, plan: Plan, moves: list[Move], needed: set[Move]) -> Plan | None:
+async def _step(evaluator: Evaluator, plan: Plan, moves: list[Move], needed: set[Move], cases: int) -> Plan | None:
     """Try each move alone, then as many of the harmless ones together as still do no harm."""
     singles = {after: move for move in moves if (after := _apply(evaluator, plan, [move]))}
-    tried = evaluator.affordable(singles, STAGES[0])
-    harmless = await _harmless(evaluator, plan, tried, STAGES[:1])
+    tried = evaluator.affordable(singles, cases)
+    harmless = await _harmless(evaluator, plan, tried, cases)
     needed.update(singles[after] for after in tried if after not in harmless)
     evidence = evaluator.evidence
     harmless.sort(key=lambda after: evaluator.share_of(after) - mean_and_error(evidence.differences(after, plan))[0])
     counts = sorted({-(-len(harmless) // parts) for parts in (1, 2, 4)} - {0}, reverse=True)
     joint = [_apply(evaluator, plan, [singles[after] for after in harmless[:count]]) for count in counts]
-    passed = await _harmless(evaluator, plan, list(dict.fromkeys(filter(None, joint))), STAGES[1:2])
+    passed = await _harmless(evaluator, plan, list(dict.fromkeys(filter(None, joint))), STAGES[1])
     return passed[0] if passed else None
 
 
-async def _harmless(evaluator: Evaluator, plan: Plan, variants: list[Plan], stages: Iterable[int]) -> list[Plan]:
+async def _harmless(evaluator: Evaluator, plan: Plan, variants: list[Plan], cases: int) -> list[Plan]:
+    if not variants:
+        return []
     evidence = evaluator.evidence
-    for cases in stages:
-        if not variants:
-            break
-        await evaluator.measure([plan, *variants], cases)
-        measured = {variant: mean_and_error(evidence.differences(variant, plan)) for variant in variants}
-        variants = [v for v, (mean, error) in measured.items() if evidence.paired(v) and mean + 1.5 * error > 0]
-    return variants
+    await evaluator.measure([plan, *variants], cases)
+    measured = {variant: mean_and_error(evidence.differences(variant, plan)) for variant in variants}
+    return [v for v, (mean, error) in measured.items() if evidence.paired(v) and mean + 1.5 * error > 0]
 
 
 def _apply(evaluator: Evaluator, plan: Plan, moves: list[Move]) -> Plan | None:
