@@ -71,21 +71,22 @@ def test_auto_finds_the_only_messages_that_matter():
     assert sorted((edge.source.agent, edge.target.agent) for edge in finding.plan.messages) == [(2, 3), (3, 4)]
 
 
-def test_an_idle_call_is_shed_though_a_few_cases_make_it_seem_needed():
+def test_an_idle_call_is_shed_though_the_first_few_cases_make_it_seem_needed():
     def answer(state):
-        """Right two times in three, by dice that any change in what it reads throws again."""
-        return state["task"].split()[1] + random.Random(state["task"] + state["context"]).choice("112")
+        """The idler happens to help on the first eight cases, and to do as much harm on the next eight."""
+        place = [case.inputs["task"] for case in evaluator.cases].index(state["task"])
+        is_wrong = place // 8 == ("blah" in state["context"])
+        return state["task"].split()[1] + ("2" if is_wrong else "1")
 
-    async def callers(seed):
-        config = relay_team(3)
-        config.agents[-1].execute_fn = relay(["ROUTE"], answer)
-        team, settings = Team.build(config), OptimizationConfig(seed=seed)
-        cases = list(read_cases(questions(100)))
-        evaluator = Evaluator(Runner(team, Gate()), Space.of(team, settings), cases, settings, Budget())
+    async def callers():
         await measure_baseline(evaluator)
         return (await descend(evaluator, team.full))[-1].agents
 
-    assert sum(asyncio.run(callers(seed)) == {3, 4, 5} for seed in range(20)) >= 18
+    config, settings = relay_team(1), OptimizationConfig()
+    config.agents[-1].execute_fn = relay(["ROUTE"], answer)
+    team, cases = Team.build(config), list(read_cases(questions(60)))
+    evaluator = Evaluator(Runner(team, Gate()), Space.of(team, settings), cases, settings, Budget())
+    assert asyncio.run(callers()) == {1, 2, 3}
 
 
 def test_a_debate_that_only_hard_cases_need_is_ended_early_on_the_easy_ones():
