@@ -8,7 +8,7 @@ install: .venv/installed
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
-	$(BIN)/python -m compileall -q beam_ray
+	$(BIN)/python -m compileall -q beam_ray beam_ray/actors
 	touch $@
 
 demo: install

@@ -1,7 +1,7 @@
-"""Many small calls to an actor, carried in few Ray tasks.
+"""Many small calls to an actor.
 
-A remote call costs more than a model call does on our side. So the calls made in one tick of the loop travel together,
-and each trip brings back whichever results are ready: a fast reply never waits for a slow one of its batch.
+A Ray call costs several times our side of a model call. So Ray starts the actor, introduces it, and says when it has
+died; the calls travel on a Line, and each result comes back as soon as it is ready.
 """
 
 from __future__ import annotations
@@ -9,24 +9,25 @@ from __future__ import annotations
 import asyncio
 import itertools
 import traceback
-import uuid
-from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-import ray.exceptions
+import ray
+from ray import cloudpickle
 
+from beam_ray.actors.line import PORTS_VARIABLE, Invitation, Line, dial, invite
 from beam_ray.actors.tuning import tune_this_process
-from beam_ray.errors import BeamRayError
+from beam_ray.errors import BeamRayError, EndpointError
+from beam_ray.loops import PerLoop
 
 Recipe = Callable[[], Any]
-Request = tuple[int, str, tuple[Any, ...]]  # number, method, arguments
-Result = tuple[int, Any, BeamRayError | None]  # number, value, failure
 
-# For actors that wait on the network. Task events would cost more than the calls that they describe.
+CANCEL = b""  # in place of a call's method and arguments
+NEWS_OF_A_DEATH = 15.0  # seconds within which Ray tells of one
+
+# For actors that wait on the network.
 WAITING_ACTOR: dict[str, Any] = {
     "num_cpus": 0,
     "enable_task_events": False,
@@ -37,20 +38,6 @@ WAITING_ACTOR: dict[str, Any] = {
 
 class ActorLost(BeamRayError):
     """The actor died with the call in hand. Ray starts it again."""
-
-
-@dataclass
-class _Mailbox:
-    recipe: Recipe
-    running: dict[int, asyncio.Task[None]] = field(default_factory=dict)
-    ready: list[Result] = field(default_factory=list)
-    trips: deque[asyncio.Future[None]] = field(default_factory=deque)
-
-    def finished(self, number: int, _: object) -> None:
-        del self.running[number]
-        if self.trips and (self.ready or not self.running):
-            for _trip in range(1 if self.running else len(self.trips)):
-                self.trips.popleft().set_result(None)
 
 
 class Exchange:
@@ -64,7 +51,8 @@ class Exchange:
         tune_this_process()
         self._name = name
         self._served: Any = None
-        self._mailboxes: dict[str, _Mailbox] = {}
+        self._visits: dict[Invitation, asyncio.Task[None]] = {}
+        self._running: dict[tuple[Line, int], asyncio.Task[None]] = {}
 
     def __repr__(self) -> str:
         return self._name
@@ -73,134 +61,136 @@ class Exchange:
         with suppress(Exception):  # the first call will meet it again, and report it
             self._served = self._served or recipe()
 
-    async def open(self, client: str, recipe: Recipe) -> None:
-        self._mailboxes[client] = _Mailbox(recipe)
+    async def open(self, recipe: Recipe) -> Invitation:
+        invitation, visit = await invite(ray.util.get_node_ip_address(), partial(self._hear, recipe))
+        self._visits[invitation] = visit
+        visit.add_done_callback(lambda _: self._visits.pop(invitation))
+        return invitation
 
-    async def exchange(self, load: tuple[str, list[Request], list[int]]) -> list[Result] | None:
-        """None tells a client that this is not the actor that it was talking to."""
-        client, requests, cancelled = load  # Ray's cost is per argument
-        if (box := self._mailboxes.get(client)) is None:
-            return None
-        for request in requests:
-            box.running[request[0]] = task = asyncio.create_task(self._serve(box, *request))
-            task.add_done_callback(partial(box.finished, request[0]))
-        for number in cancelled:
-            if number in box.running:
-                box.running[number].cancel()
-        if box.running and not box.ready:
-            box.trips.append(woken := asyncio.get_running_loop().create_future())
-            await woken
-        ready, box.ready = box.ready, []
-        return ready
+    async def watch(self, invitation: Invitation) -> None:
+        """Lasts as long as the line does. A node that vanishes closes no socket, but Ray then fails this call."""
+        if visit := self._visits.get(invitation):
+            await visit
 
-    async def _serve(self, box: _Mailbox, number: int, method: str, arguments: tuple[Any, ...]) -> None:
+    def _hear(self, recipe: Recipe, line: Line, number: int, request: bytes) -> None:
+        """Calls outlive their caller: what they have paid for still reaches the store."""
+        if request != CANCEL:
+            self._running[line, number] = task = asyncio.create_task(self._serve(recipe, line, number, request))
+            task.add_done_callback(lambda _: self._running.pop((line, number)))
+        elif (line, number) in self._running:
+            self._running[line, number].cancel()
+
+    async def _serve(self, recipe: Recipe, line: Line, number: int, request: bytes) -> None:
+        outcome: tuple[Any, BeamRayError | None]
         try:
-            self._served = self._served or box.recipe()
-            value = await getattr(self._served, method)(*arguments)
-            box.ready.append((number, value, None))
-        except BeamRayError as error:
-            box.ready.append((number, None, error))
+            try:
+                self._served = self._served or recipe()
+                method, arguments = cloudpickle.loads(request)
+                outcome = await getattr(self._served, method)(*arguments), None
+            except BeamRayError as error:
+                outcome = None, error
+            line.send(number, cloudpickle.dumps(outcome))
         except Exception:  # it might not survive pickling
-            box.ready.append((number, None, BeamRayError(traceback.format_exc())))
+            line.send(number, cloudpickle.dumps((None, BeamRayError(traceback.format_exc()))))
 
 
 class Channel:
-    """The caller's end. It belongs to one event loop. Cancelling a call cancels it in the actor."""
+    """The caller's end, for any event loop. Cancelling a call cancels it in the actor."""
 
     def __init__(self, actor: Any, recipe: Recipe) -> None:
-        self._actor, self._recipe = actor, recipe
-        self._numbers = itertools.count()
-        self._reset()
-
-    def _reset(self) -> None:
-        self._client, self._trips, self._due = uuid.uuid4().hex, 0, False
-        self._opening: asyncio.Future[None] | None = None
-        self._pending: dict[int, asyncio.Future[Any]] = {}
-        self._requests: list[Request] = []
-        self._cancelled: list[int] = []
+        self._connections = PerLoop(partial(_Connection, actor, recipe), _Connection.close)
 
     async def call(self, method: str, *arguments: Any) -> Any:
-        number = next(self._numbers)
-        self._pending[number] = result = asyncio.get_running_loop().create_future()
-        self._requests.append((number, method, arguments))
-        self._send_soon()
+        try:
+            request = cloudpickle.dumps((method, arguments))
+        except Exception as error:
+            raise BeamRayError(f"cannot send a call to Ray: {error}") from None
+        if self._connections.get().abandoned.done():
+            self._connections.forget()
+        result = await self._connections.get().ask(request)
+        try:
+            value, failure = cloudpickle.loads(result)
+        except Exception as error:
+            raise BeamRayError(f"cannot read a result from Ray: {error!r}") from None
+        if failure:
+            raise failure
+        return value
+
+
+class _Connection:
+    """One line to one life of the actor, and the calls that wait on it."""
+
+    def __init__(self, actor: Any, recipe: Recipe) -> None:
+        self._numbers = itertools.count()
+        self._pending: dict[int, asyncio.Future[bytes]] = {}
+        self._failure: BeamRayError | None = None
+        self.abandoned: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._opening = asyncio.create_task(self._open(actor, recipe))
+
+    async def ask(self, request: bytes) -> bytes:
+        if not self._opening.done():
+            await asyncio.shield(self._opening)
+        if self._failure:
+            raise self._failure
+        self._pending[number := next(self._numbers)] = result = asyncio.get_running_loop().create_future()
+        self._line.send(number, request)
         try:
             return await result
         except asyncio.CancelledError:
-            if self._pending.pop(number, None):
-                self._cancelled.append(number)
-                self._send_soon()
+            self._line.send(number, CANCEL)
+            raise
+        finally:
+            del self._pending[number]
+
+    async def close(self) -> None:
+        self._end(ActorLost("its channel was closed"))
+        await asyncio.sleep(0)  # the line closes in the next tick, and the loop may be about to stop
+
+    async def _open(self, actor: Any, recipe: Recipe) -> None:
+        try:
+            invitation = await actor.open.options(max_task_retries=-1).remote(recipe)  # it waits out a restart
+            actor.watch.remote(invitation).future().add_done_callback(self._actor_has_gone)
+            self._line = await self._dial(invitation)
+            self._line.ended.add_done_callback(lambda _: self._end(ActorLost("its actor died")))
+        except Exception as error:
+            self._end(_explained(error))
+        except asyncio.CancelledError:
+            self._end(ActorLost("its channel was closed"))
             raise
 
-    def _send_soon(self) -> None:
-        if not self._due:
-            self._due = True
-            asyncio.get_running_loop().call_soon(self._send)
-
-    def _send(self) -> None:
-        self._due = False
-        if not (self._requests or self._cancelled or (self._pending and not self._trips)):
-            return
+    async def _dial(self, invitation: Invitation) -> Line:
         try:
-            if not self._opening:
-                self._open()
-            elif self._opening.done():
-                self._travel()
-        except Exception as error:
-            unsent, self._requests, self._cancelled = self._requests, [], []
-            self._fail([request[0] for request in unsent], BeamRayError(f"cannot send a call to Ray: {error}"))
+            return await dial(invitation, self._hear, self.abandoned)
+        except OSError as error:
+            await asyncio.wait([self.abandoned], timeout=NEWS_OF_A_DEATH)  # a death would explain it
+            raise EndpointError(
+                f"cannot reach an actor at {invitation.host}, port {invitation.port}: {error}. If a firewall stands "
+                f"between the nodes, open a range of ports in it, and name that range in {PORTS_VARIABLE} on each node."
+            ) from None
 
-    def _open(self) -> None:
-        """Calls are held back until the actor answers: Ray may reorder them, and fails those that meet a restart."""
+    def _hear(self, _: Line, number: int, body: bytes) -> None:
+        if (result := self._pending.get(number)) and not result.done():
+            result.set_result(body)
 
-        def opened(opening: asyncio.Future[None]) -> None:
-            if error := _failure_of(opening):
-                self._give_up(error)
-            else:
-                self._send_soon()
+    def _actor_has_gone(self, _: object) -> None:
+        """Called on one of Ray's threads, and perhaps after the loop has closed."""
+        with suppress(RuntimeError):
+            self.abandoned.get_loop().call_soon_threadsafe(self._end, ActorLost("its actor died"))
 
-        opening = self._actor.open.options(max_task_retries=-1).remote(self._client, self._recipe)
-        self._opening = asyncio.wrap_future(opening.future())
-        self._opening.add_done_callback(opened)
-
-    def _travel(self) -> None:
-        trip = self._actor.exchange.remote((self._client, self._requests, self._cancelled))
-        self._requests, self._cancelled = [], []
-        self._trips += 1
-        asyncio.wrap_future(trip.future()).add_done_callback(partial(self._receive, self._client))
-
-    def _receive(self, client: str, trip: asyncio.Future[list[Result] | None]) -> None:
-        error = _failure_of(trip)
-        if client != self._client:
-            return
-        if error or (results := trip.result()) is None:
-            self._give_up(error)
-            return
-        self._trips -= 1
-        for number, value, failure in results:
-            if failure:
-                self._fail([number], failure)
-            elif (result := self._pending.pop(number, None)) and not result.done():
-                result.set_result(value)
-        if self._pending and not self._trips:
-            self._send_soon()
-
-    def _give_up(self, error: BaseException | None) -> None:
-        self._fail(list(self._pending), _explained(error))
-        self._reset()
-
-    def _fail(self, numbers: list[int], failure: BeamRayError) -> None:
-        for number in numbers:
-            if (result := self._pending.pop(number, None)) and not result.done():
-                result.set_exception(failure)
+    def _end(self, failure: BeamRayError) -> None:
+        if not self._failure:
+            self._failure = failure
+            self.abandoned.set_result(None)
+            for result in self._pending.values():
+                if not result.done():
+                    result.set_exception(failure)
 
 
-def _failure_of(future: asyncio.Future[Any]) -> BaseException | None:
-    return asyncio.CancelledError() if future.cancelled() else future.exception()
-
-
-def _explained(error: BaseException | None) -> BeamRayError:
+def _explained(error: Exception) -> BeamRayError:
+    cause = error.cause if isinstance(error, ray.exceptions.RayTaskError) else error
+    if isinstance(cause, BeamRayError):
+        return cause
     failed_to_start = isinstance(error, ray.exceptions.RayActorError) and error.actor_init_failed
-    if failed_to_start or isinstance(error, ray.exceptions.RayTaskError):
+    if failed_to_start or cause is not error or not isinstance(error, ray.exceptions.RayError):
         return BeamRayError(str(error))
     return ActorLost("its actor died")

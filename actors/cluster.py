@@ -12,7 +12,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,13 +35,11 @@ def connected(address: str | None = None, **options: Any) -> Iterator[None]:
     if ray.is_initialized():
         yield
         return
-    verbose = logging.getLogger("beam_ray").isEnabledFor(logging.DEBUG)
-    quiet: dict[str, Any] = {} if verbose else {"logging_level": logging.ERROR, "log_to_driver": False}
+    quiet: dict[str, Any] = {} if is_verbose() else {"logging_level": logging.ERROR, "log_to_driver": False}
     address = address or os.environ.get("RAY_ADDRESS")
     on_sigterm = signal.getsignal(signal.SIGTERM)
     with ExitStack() as stack:
-        if not verbose:  # the cluster's warnings go to stdout, among our results, whatever log_to_driver says
-            stack.enter_context(_set(ray._private.worker, "_worker_logs_enabled", False))
+        stack.enter_context(muted())
         if address and address != "local":
             _join(address, quiet)
         else:
@@ -54,6 +52,17 @@ def connected(address: str | None = None, **options: Any) -> Iterator[None]:
         if callable(on_sigterm) and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own would abort the process 3 s into its clean-up
         yield
+
+
+def is_verbose() -> bool:
+    return logging.getLogger("beam_ray").isEnabledFor(logging.DEBUG)
+
+
+def muted() -> AbstractContextManager[None]:
+    """The cluster's warnings go to stdout, among our results, whatever log_to_driver says."""
+    from ray._private import worker
+
+    return nullcontext() if is_verbose() else _set(worker, "_worker_logs_enabled", False)
 
 
 def _undertaker() -> subprocess.Popen[bytes]:

@@ -17,7 +17,6 @@ from beam_ray.actors.channel import WAITING_ACTOR, ActorLost, Channel, Exchange,
 from beam_ray.actors.shipping import Parcel
 from beam_ray.driver import Driver
 from beam_ray.engine.ledger import Budget
-from beam_ray.loops import PerLoop
 from beam_ray.team.node import AgentNode
 from beam_ray.team.team import Team
 
@@ -45,7 +44,7 @@ class RemoteDriver:
         self.agents = {node.id: start_agent(node.id, parcels[node.id]) for node in nodes}
         beside_the_store = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         self.actor = DriverActor.options(scheduling_strategy=beside_the_store).remote("driver")  # type: ignore[attr-defined]
-        self._channels = PerLoop(partial(Channel, self.actor, partial(_build, packed, self.agents, budget, store)))
+        self._channel = Channel(self.actor, partial(_build, packed, self.agents, budget, store))
         self._session = ray.get_runtime_context().get_worker_id()
 
     def is_of_this_session(self) -> bool:
@@ -59,7 +58,7 @@ class RemoteDriver:
             """A restarted driver finds in the store all that had been paid for, so the call is simply made again."""
             for _ in range(RESTARTS):
                 with suppress(ActorLost):
-                    return await self._channels.get().call(method, *arguments)
+                    return await self._channel.call(method, *arguments)
             raise ActorLost("the driver actor keeps dying. Look in Ray's logs for the cause, such as a lack of memory.")
 
         return call

@@ -83,12 +83,12 @@ async def uneven(url: str) -> None:
     config = rivals.team(url, rounds=3, concurrency=2000, topology="random")
     plan = rivals.plan_of(config)
 
-    async def excess(answer: rivals.Answerer, width: int, each: int) -> float:
-        """Callers start a moment apart, as they would be in steady use. Each asks several times in a row."""
+    async def excess(answer: rivals.Answerer, width: int, spread: float) -> float:
+        """Callers start over `spread` seconds. Each asks three times in a row."""
 
         async def caller(number: int) -> list[tuple[float, list[str]]]:
-            await asyncio.sleep(10 * LATENCY * number / width)
-            return [await timed(answer, "What is 1 + 7?") for _ in range(each)]
+            await asyncio.sleep(spread * number / width)
+            return [await timed(answer, "What is 1 + 7?") for _ in range(3)]
 
         runs = list(chain(*await asyncio.gather(*map(caller, range(width)))))
         return sum(taken for taken, _ in runs) / sum(critical_path(plan, replies) for _, replies in runs) - 1
@@ -96,10 +96,15 @@ async def uneven(url: str) -> None:
     print(f"Time over the critical path, {len(plan.turns)} calls, median {LATENCY} s, sigma 1 (target: within 5%)")
     async with AsyncExitStack() as stack:
         ready = await stacks(stack, url, config)
-        alone = await asyncio.gather(*(excess(answer, 1, 3) for answer in ready.values()))
-        for (name, answer), unhurried in zip(ready.items(), alone, strict=True):
+        for name, answer in ready.items():
+            alone, crowded, at_once = (
+                await excess(answer, 1, 0),
+                await excess(answer, 100, 2),
+                await excess(answer, 100, 0),
+            )
             print(
-                f"  {name:14}{unhurried:+7.1%} alone{await excess(answer, 100, 3):+9.1%} with 100 in flight", flush=True
+                f"  {name:14}{alone:+7.1%} alone{crowded:+9.1%} with 100 in flight{at_once:+9.1%} started at once",
+                flush=True,
             )
 
 

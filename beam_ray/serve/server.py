@@ -16,7 +16,7 @@ from ray import serve
 from ray.exceptions import RayError
 from ray.serve.exceptions import RayServeException
 
-from beam_ray.actors.cluster import connected
+from beam_ray.actors.cluster import connected, is_verbose, muted
 from beam_ray.errors import BeamRayError, InputError
 from beam_ray.serve.access import is_loopback
 from beam_ray.serve.deployment import application
@@ -50,9 +50,9 @@ def serving(
         )
     rollout, port = Rollout(settings), _free_port("--port", host, port)
     export = {"_metrics_export_port": _metrics_port(metrics_port, address)} if metrics_port else {}
-    verbose = logging.getLogger("beam_ray").isEnabledFor(logging.DEBUG)
+    verbose = is_verbose()
     logging.getLogger("ray.serve").setLevel(logging.INFO if verbose else logging.ERROR)
-    with connected(address, **export):
+    with connected(address, **export), muted():  # or the controller's orderly exit is printed as a failure
         if serve.status().proxies:  # it would keep its own host and port, whatever we asked for
             raise InputError(
                 "Ray Serve already runs on this cluster. Add the team with `serve deploy`, or run `serve shutdown`."

@@ -10,8 +10,6 @@ from dataclasses import replace
 import pytest
 
 from beam_ray import AgentGraph, AgentNode, BEAMConfig, CallFailed, FakeLLM, InputError, Reply, match_any, respond_with
-from beam_ray.actors.agent import AgentActor
-from beam_ray.actors.channel import Channel
 from beam_ray.engine.ledger import Budget
 from beam_ray.engine.runner import Job
 from beam_ray.loops import run_sync
@@ -210,20 +208,3 @@ def test_a_killed_actor_comes_back_and_the_work_finishes(ray_cluster, endpoint, 
         assert [answer.output for answer in answers] == ["1"] * 100
         assert 100 < len(endpoint.requests) <= 104
         assert run_sync(runtime.driver.status()).spent.tokens >= endpoint.tokens
-
-
-def test_first_calls_that_overtake_each_other_are_not_taken_for_a_lost_actor(ray_cluster):
-    class Echo:
-        async def echo(self, value):
-            return value
-
-    async def burst(actor):
-        ballast = bytes(2_000_000)  # it travels through the object store, and so arrives late
-        channel, calls = Channel(actor, lambda: ballast and Echo()), []
-        for number in range(20):
-            calls.append(asyncio.ensure_future(channel.call("echo", number)))
-            await asyncio.sleep(0)
-        return await asyncio.gather(*calls)
-
-    actor = AgentActor.remote("echo")
-    assert [run_sync(burst(actor)) for _ in range(10)] == [list(range(20))] * 10

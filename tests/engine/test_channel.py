@@ -1,0 +1,132 @@
+"""Calls to a real actor."""
+
+import asyncio
+import gc
+import os
+import signal
+import socket
+import subprocess
+import threading
+import time
+
+import psutil
+import pytest
+import ray
+
+from beam_ray.actors import channel as channels
+from beam_ray.actors.agent import AgentActor
+from beam_ray.actors.channel import ActorLost, Channel, Exchange
+from beam_ray.actors.line import Line
+from beam_ray.errors import BeamRayError, EndpointError
+from beam_ray.loops import run_sync
+
+
+def server():
+    class Server:
+        naps = 0
+
+        async def run(self, function):
+            return function()
+
+        async def nap(self):
+            self.naps += 1
+            try:
+                await asyncio.sleep(60)
+            finally:
+                self.naps -= 1
+
+        async def napping(self):
+            return self.naps
+
+    return Server
+
+
+@pytest.fixture(scope="module")
+def actor(ray_cluster):
+    yield (actor := AgentActor.remote("server"))
+    ray.kill(actor)
+
+
+def soon(is_so):
+    deadline = time.monotonic() + 10
+    while not is_so() and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return is_so()
+
+
+def test_what_cannot_travel_fails_its_own_call_and_no_other(actor):
+    channel, lock = Channel(actor, server()), threading.Lock()
+
+    async def calls():
+        functions = (lambda: lock, threading.Lock, lambda: 1 / 0, lambda: "fine")
+        return await asyncio.gather(*(channel.call("run", function) for function in functions), return_exceptions=True)
+
+    *failures, result = asyncio.run(calls())
+    assert result == "fine"
+    for failure, cause in zip(failures, ("cannot send", "cannot pickle", "ZeroDivisionError"), strict=True):
+        assert type(failure) is BeamRayError
+        assert cause in str(failure)
+
+
+def test_a_loop_that_ends_cancels_its_calls_and_no_socket_is_left_behind(actor, caplog):
+    channel = Channel(actor, server())
+
+    async def leave_one_running():
+        nap = asyncio.create_task(channel.call("nap"))
+        await asyncio.sleep(0)
+        assert await channel.call("napping") >= 1
+        return nap
+
+    process = psutil.Process(asyncio.run(channel.call("run", os.getpid)))
+    before = process.num_fds()
+    for _ in range(10):
+        asyncio.run(leave_one_running())
+        run_sync(Channel(actor, server()).call("napping"))  # its loop goes on, but the channel is dropped
+    gc.collect()
+    assert soon(lambda: not asyncio.run(channel.call("napping")))
+    assert soon(lambda: process.num_fds() <= before)
+    assert not caplog.records
+
+
+def test_a_death_that_closes_no_socket_is_heard_of_through_ray(ray_cluster):
+    """As when a node vanishes. Here another process holds the dead actor's end of the line open."""
+
+    def hand_on_the_line():
+        (line,) = [each for each in gc.get_objects() if type(each) is Line]
+        held = line._transport.get_extra_info("socket").fileno()
+        return os.getpid(), subprocess.Popen(["sleep", "60"], pass_fds=[held], start_new_session=True).pid
+
+    async def kill_it():
+        pid, holder = await channel.call("run", hand_on_the_line)
+        try:
+            nap = asyncio.create_task(channel.call("nap"))
+            await channel.call("napping")
+            os.kill(pid, signal.SIGKILL)
+            with pytest.raises(ActorLost):
+                await asyncio.wait_for(nap, 30)
+        finally:
+            os.kill(holder, signal.SIGKILL)
+        assert await channel.call("run", os.getpid) != pid
+
+    channel = Channel(actor := AgentActor.remote("server"), server())
+    asyncio.run(kill_it())
+    ray.kill(actor)
+
+
+def test_an_actor_that_lives_but_cannot_be_reached_is_explained(ray_cluster, monkeypatch):
+    with socket.socket() as walled:
+        walled.bind(("127.0.0.1", 0))  # ours, and not listening
+        port = walled.getsockname()[1]
+
+        @ray.remote(num_cpus=0)
+        class BehindAFirewall(Exchange):
+            async def open(self, recipe):
+                return (await super().open(recipe))._replace(port=port)
+
+            async def watch(self, invitation):
+                await asyncio.sleep(60)
+
+        monkeypatch.setattr(channels, "NEWS_OF_A_DEATH", 0.1)
+        with pytest.raises(EndpointError, match=f"port {port}.*firewall.*BEAM_RAY_PORTS"):
+            asyncio.run(Channel(actor := BehindAFirewall.remote("walled"), server()).call("napping"))
+        ray.kill(actor)
