@@ -9,6 +9,8 @@ from __future__ import annotations
 import asyncio
 import itertools
 import traceback
+import uuid
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -52,7 +54,7 @@ class Exchange:
         self._name = name
         self._served: Any = None
         self._visits: dict[Invitation, asyncio.Task[None]] = {}
-        self._running: dict[tuple[Line, int], asyncio.Task[None]] = {}
+        self._running: dict[tuple[str, Line, int], asyncio.Task[None]] = {}
 
     def __repr__(self) -> str:
         return self._name
@@ -61,8 +63,12 @@ class Exchange:
         with suppress(Exception):  # the first call will meet it again, and report it
             self._served = self._served or recipe()
 
-    async def open(self, recipe: Recipe) -> Invitation:
-        invitation, visit = await invite(ray.util.get_node_ip_address(), partial(self._hear, recipe))
+    async def open(self, caller: str, recipe: Recipe) -> Invitation:
+        """Calls outlive a caller that dies, so what they paid for is stored. One that comes back has given them up."""
+        for (whose, _, _), task in self._running.items():
+            if whose == caller:
+                task.cancel()
+        invitation, visit = await invite(ray.util.get_node_ip_address(), partial(self._hear, caller, recipe))
         self._visits[invitation] = visit
         visit.add_done_callback(lambda _: self._visits.pop(invitation))
         return invitation
@@ -72,13 +78,13 @@ class Exchange:
         if visit := self._visits.get(invitation):
             await visit
 
-    def _hear(self, recipe: Recipe, line: Line, number: int, request: bytes) -> None:
-        """Calls outlive their caller: what they have paid for still reaches the store."""
+    def _hear(self, caller: str, recipe: Recipe, line: Line, number: int, request: bytes) -> None:
+        call = caller, line, number
         if request != CANCEL:
-            self._running[line, number] = task = asyncio.create_task(self._serve(recipe, line, number, request))
-            task.add_done_callback(lambda _: self._running.pop((line, number)))
-        elif (line, number) in self._running:
-            self._running[line, number].cancel()
+            self._running[call] = task = asyncio.create_task(self._serve(recipe, line, number, request))
+            task.add_done_callback(lambda _: self._running.pop(call))
+        elif call in self._running:
+            self._running[call].cancel()
 
     async def _serve(self, recipe: Recipe, line: Line, number: int, request: bytes) -> None:
         outcome: tuple[Any, BeamRayError | None]
@@ -98,16 +104,14 @@ class Channel:
     """The caller's end, for any event loop. Cancelling a call cancels it in the actor."""
 
     def __init__(self, actor: Any, recipe: Recipe) -> None:
-        self._connections = PerLoop(partial(_Connection, actor, recipe), _Connection.close)
+        self._callers = PerLoop(partial(_Caller, actor, recipe), _Caller.hang_up)
 
     async def call(self, method: str, *arguments: Any) -> Any:
         try:
             request = cloudpickle.dumps((method, arguments))
         except Exception as error:
             raise BeamRayError(f"cannot send a call to Ray: {error}") from None
-        if self._connections.get().abandoned.done():
-            self._connections.forget()
-        result = await self._connections.get().ask(request)
+        result = await self._callers.get().connection().ask(request)
         try:
             value, failure = cloudpickle.loads(result)
         except Exception as error:
@@ -117,19 +121,36 @@ class Channel:
         return value
 
 
+class _Caller:
+    """One event loop's connections, one after another."""
+
+    def __init__(self, actor: Any, recipe: Recipe) -> None:
+        self._connect = partial(_Connection, actor, uuid.uuid4().hex, recipe)
+        self._connection = self._connect()
+
+    def connection(self) -> _Connection:
+        if self._connection.abandoned.done():
+            self._connection = self._connect()
+        return self._connection
+
+    async def hang_up(self) -> None:
+        self._connection.end(ActorLost("its channel was closed"))
+        await asyncio.sleep(0)  # the line closes in the next tick, and the loop may be about to stop
+
+
 class _Connection:
     """One line to one life of the actor, and the calls that wait on it."""
 
-    def __init__(self, actor: Any, recipe: Recipe) -> None:
+    def __init__(self, actor: Any, caller: str, recipe: Recipe) -> None:
         self._numbers = itertools.count()
         self._pending: dict[int, asyncio.Future[bytes]] = {}
         self._failure: BeamRayError | None = None
         self.abandoned: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._opening = asyncio.create_task(self._open(actor, recipe))
+        self._opening = asyncio.create_task(self._open(actor, caller, recipe))
 
     async def ask(self, request: bytes) -> bytes:
         if not self._opening.done():
-            await asyncio.shield(self._opening)
+            await asyncio.wait([self._opening])
         if self._failure:
             raise self._failure
         self._pending[number := next(self._numbers)] = result = asyncio.get_running_loop().create_future()
@@ -142,27 +163,34 @@ class _Connection:
         finally:
             del self._pending[number]
 
-    async def close(self) -> None:
-        self._end(ActorLost("its channel was closed"))
-        await asyncio.sleep(0)  # the line closes in the next tick, and the loop may be about to stop
+    def end(self, failure: BeamRayError | None = None) -> None:
+        if not self._failure:
+            self._failure = failure or ActorLost("its actor died")
+            self.abandoned.set_result(None)
+            self._opening.cancel()
+            for result in self._pending.values():
+                if not result.done():
+                    result.set_exception(self._failure)
 
-    async def _open(self, actor: Any, recipe: Recipe) -> None:
+    async def _open(self, actor: Any, caller: str, recipe: Recipe) -> None:
         try:
-            invitation = await actor.open.options(max_task_retries=-1).remote(recipe)  # it waits out a restart
-            actor.watch.remote(invitation).future().add_done_callback(self._actor_has_gone)
+            invitation = await _remote(
+                actor.open.options(max_task_retries=-1), caller, recipe
+            )  # it waits out a restart
+            _remote(actor.watch, invitation).future().add_done_callback(partial(_end_from_afar, weakref.ref(self)))
             self._line = await self._dial(invitation)
-            self._line.ended.add_done_callback(lambda _: self._end(ActorLost("its actor died")))
+            self._line.ended.add_done_callback(lambda _: self.end())
         except Exception as error:
-            self._end(_explained(error))
+            self.end(_explained(error))
         except asyncio.CancelledError:
-            self._end(ActorLost("its channel was closed"))
+            self.end(ActorLost("its channel was closed"))
             raise
 
     async def _dial(self, invitation: Invitation) -> Line:
         try:
             return await dial(invitation, self._hear, self.abandoned)
         except OSError as error:
-            await asyncio.wait([self.abandoned], timeout=NEWS_OF_A_DEATH)  # a death would explain it
+            await asyncio.sleep(NEWS_OF_A_DEATH)  # which would explain it, and end this wait
             raise EndpointError(
                 f"cannot reach an actor at {invitation.host}, port {invitation.port}: {error}. If a firewall stands "
                 f"between the nodes, open a range of ports in it, and name that range in {PORTS_VARIABLE} on each node."
@@ -172,18 +200,18 @@ class _Connection:
         if (result := self._pending.get(number)) and not result.done():
             result.set_result(body)
 
-    def _actor_has_gone(self, _: object) -> None:
-        """Called on one of Ray's threads, and perhaps after the loop has closed."""
-        with suppress(RuntimeError):
-            self.abandoned.get_loop().call_soon_threadsafe(self._end, ActorLost("its actor died"))
 
-    def _end(self, failure: BeamRayError) -> None:
-        if not self._failure:
-            self._failure = failure
-            self.abandoned.set_result(None)
-            for result in self._pending.values():
-                if not result.done():
-                    result.set_exception(failure)
+def _remote(method: Any, *arguments: Any) -> Any:
+    if not ray.is_initialized():  # Ray would start a new cluster for the call, with none of our safe settings
+        raise BeamRayError("Ray was shut down while a call was on its way.")
+    return method.remote(*arguments)
+
+
+def _end_from_afar(held: weakref.ref[_Connection], _: object) -> None:
+    """Runs on one of Ray's threads. The loop may have closed, and then nothing here may keep its socket open."""
+    if connection := held():
+        with suppress(RuntimeError):
+            connection.abandoned.get_loop().call_soon_threadsafe(connection.end)
 
 
 def _explained(error: Exception) -> BeamRayError:

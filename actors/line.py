@@ -21,7 +21,7 @@ from beam_ray.errors import EndpointError
 
 PORTS_VARIABLE = "BEAM_RAY_PORTS"
 PASSWORD_BYTES = 32
-PATIENCE = 600.0  # seconds for the other side to turn up: its loop may be busy loading a model
+PATIENCE = 120.0  # seconds for the other side to turn up: its loop may be busy
 HEADER = struct.Struct("!QQ")  # a message's number and its length
 
 Hear = Callable[["Line", int, bytes], None]
@@ -115,7 +115,7 @@ async def invite(host: str, hear: Hear) -> tuple[Invitation, asyncio.Task[None]]
 
 
 async def dial(invitation: Invitation, hear: Hear, abandoned: asyncio.Future[None]) -> Line:
-    """Raises OSError if the host is not there. The line ends, or is never made, once it is `abandoned`."""
+    """Raises OSError if the host is not there. The line is closed once it is `abandoned`."""
     loop, tls = asyncio.get_running_loop(), _tls(ssl.PROTOCOL_TLS_CLIENT)
     admitted = loop.create_future()
     transport, line = await loop.create_connection(

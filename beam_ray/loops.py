@@ -100,10 +100,6 @@ class PerLoop(Generic[T]):
             self._held[loop] = value, keeper
         return self._held[loop][0]
 
-    def forget(self) -> None:
-        """Close this loop's value, and make a new one when it is next asked for."""
-        del self._held[asyncio.get_running_loop()]
-
     def __reduce__(self) -> tuple[Any, ...]:
         return PerLoop, (self._make, self._close)
 

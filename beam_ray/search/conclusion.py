@@ -103,7 +103,8 @@ def _frontier(evidence: Evidence, proposed: Sequence[Plan], verdict: Verdict, or
     """Each plan that is more accurate than every cheaper one. They were chosen too, so they are corrected alike."""
     points = [original]
     for plan in dict.fromkeys(filter(evidence.is_complete, proposed)):
-        corrected = Interval(*(max(-1.0, end - verdict.optimism) for end in interval(evidence.differences(plan))))
+        optimism = verdict.optimisms.get(plan, verdict.optimism)
+        corrected = Interval(*(max(-1.0, end - optimism) for end in interval(evidence.differences(plan))))
         if plan != evidence.full:
             points.append(_point(evidence, plan, verdict.gain if plan == verdict.plan else corrected))
     frontier, best = [], -original.score  # a plan that scores nothing is no choice

@@ -21,7 +21,11 @@ class Verdict(NamedTuple):
     plan: Plan | None  # the one to adopt, or else the one that came closest
     adopted: bool
     gain: Interval  # of that plan
-    optimism: float  # what was taken off, for its having been chosen from many
+    optimisms: dict[Plan, float]  # what is taken off each plan's gain, for its being one of many
+
+    @property
+    def optimism(self) -> float:
+        return self.optimisms[self.plan] if self.plan else 0.0
 
 
 def margin(gain: Floats | float, half: Floats | float, max_loss: float) -> Floats:
@@ -51,7 +55,8 @@ def decide(evidence: Evidence, plans: Sequence[Plan], max_loss: float, level: fl
     cascades = [plan for plan in plans if plan.is_cascade_of(evidence.full)]
     families = filter(None, [cascades, [plan for plan in plans if plan not in cascades]])
     verdicts = [_decide_among(evidence, family, max_loss, level) for family in families]
-    return max(verdicts, key=standing, default=Verdict(None, False, Interval(0.0, 0.0, 0.0), 0.0))
+    best = max(verdicts, key=standing, default=Verdict(None, False, Interval(0.0, 0.0, 0.0), {}))
+    return best._replace(optimisms={plan: luck for each in verdicts for plan, luck in each.optimisms.items()})
 
 
 def _decide_among(evidence: Evidence, plans: Sequence[Plan], max_loss: float, level: float) -> Verdict:
@@ -67,7 +72,7 @@ def _decide_among(evidence: Evidence, plans: Sequence[Plan], max_loss: float, le
     if adopted := bool(margins[best] >= 0):
         error = float(np.nanstd(table[best])) / math.sqrt(table.shape[1])
         gain = gain._replace(estimate=gain.estimate - _luck_of_passing(margins[best], error))
-    return Verdict(plans[best], adopted, gain, optimism)
+    return Verdict(plans[best], adopted, gain, dict.fromkeys(plans, optimism))
 
 
 def _luck_of_passing(margin: float, error: float) -> float:

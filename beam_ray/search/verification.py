@@ -46,13 +46,13 @@ def _open_questions(evaluator: Evaluator, finalists: Sequence[Plan]) -> list[lis
     settled = sure.adopted and sure.plan == best
     fallback = decide(evidence, finalists, max_loss).plan
     rivals = [plan for plan in others if plan == fallback or _is_close(evaluator, plan, best)]
-    contenders = [best, *(plan for plan in rivals if not plan.is_cascade_of(full))][:CONTENDERS]
+    leader = full if best.is_cascade_of(full) else best  # a cascade gets its samples from the team's
+    contenders = [leader, *(plan for plan in rivals if not plan.is_cascade_of(full))][:CONTENDERS]
     # Its first sample helped to choose it, so the winner always faces a fresh one.
-    if settled and len(contenders) == 1 and evidence.samples(best) >= 2:
+    if settled and len(contenders) == 1 and evidence.samples(leader) >= 2:
         return []
     fewest = min(int(evidence.samples(plan)) for plan in contenders)
     behind = [plan for plan in contenders if int(evidence.samples(plan)) == fewest]
-    behind = [full if plan.is_cascade_of(full) else plan for plan in behind]
     if settled:
         return [behind]
     # The variance is least when each side's samples go by the inverse square root of its cost.

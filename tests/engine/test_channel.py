@@ -6,8 +6,10 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 import threading
 import time
+from contextlib import closing
 
 import psutil
 import pytest
@@ -82,10 +84,48 @@ def test_a_loop_that_ends_cancels_its_calls_and_no_socket_is_left_behind(actor, 
     for _ in range(10):
         asyncio.run(leave_one_running())
         run_sync(Channel(actor, server()).call("napping"))  # its loop goes on, but the channel is dropped
-    gc.collect()
+        with closing(asyncio.new_event_loop()) as never_wound_down:
+            never_wound_down.run_until_complete(channel.call("napping"))
     assert soon(lambda: not asyncio.run(channel.call("napping")))
+    gc.collect()
     assert soon(lambda: process.num_fds() <= before)
     assert not caplog.records
+
+
+def test_the_calls_of_a_line_that_dropped_do_not_run_on_beside_their_repeats(actor):
+    async def drop_it():
+        nap = asyncio.create_task(channel.call("nap"))
+        await asyncio.sleep(0)
+        assert await channel.call("napping") == 1
+        channel._callers.get().connection()._line._transport.abort()
+        with pytest.raises(ActorLost):
+            await nap
+        assert await channel.call("napping") == 0
+
+    channel = Channel(actor, server())
+    asyncio.run(drop_it())
+
+
+def test_a_call_that_is_repeated_after_ray_has_shut_down_starts_no_cluster():
+    program = """
+import asyncio, beam_ray, ray
+from beam_ray.actors.cluster import connected
+
+async def main():
+    async def member(state):
+        await asyncio.sleep(60)
+    config = beam_ray.BEAMConfig(agents=[{"name": "a", "execute_fn": member}], decision_method="direct")
+    with connected(num_cpus=1):
+        graph = beam_ray.AgentGraph(config, "ray")
+        answering = asyncio.create_task(graph.arun({"task": "?"}))
+        await graph._runtime().driver.status()
+        ray.init = lambda *_, **__: print("a new cluster")
+    print(*await asyncio.gather(answering, return_exceptions=True))
+
+asyncio.run(main())
+"""
+    printed = subprocess.check_output([sys.executable, "-c", program], text=True, timeout=120)
+    assert printed == "Ray was shut down while a call was on its way.\n"
 
 
 def test_a_death_that_closes_no_socket_is_heard_of_through_ray(ray_cluster):
@@ -120,8 +160,8 @@ def test_an_actor_that_lives_but_cannot_be_reached_is_explained(ray_cluster, mon
 
         @ray.remote(num_cpus=0)
         class BehindAFirewall(Exchange):
-            async def open(self, recipe):
-                return (await super().open(recipe))._replace(port=port)
+            async def open(self, *arguments):
+                return (await super().open(*arguments))._replace(port=port)
 
             async def watch(self, invitation):
                 await asyncio.sleep(60)

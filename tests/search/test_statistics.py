@@ -82,6 +82,8 @@ def test_a_cascade_is_the_fallback_and_takes_no_part_in_the_luck_of_other_plans(
     assert all(verdict.adopted for verdict in beside)
     assert sum(verdict.plan != CASCADE for verdict in beside) <= sum(verdict.adopted for verdict in without)
     assert all(verdict.gain.estimate == verdict.optimism == 0 for verdict in beside if verdict.plan == CASCADE)
+    if repeating:  # the evidence is the same, so the frontier's other points must be corrected as much as before
+        assert [verdict.optimisms[PLANS[0]] for verdict in beside] == [verdict.optimism for verdict in without]
 
 
 def test_a_real_gain_is_adopted():

@@ -73,9 +73,9 @@ def test_auto_finds_the_only_messages_that_matter():
 
 def test_an_idle_call_is_shed_though_the_first_few_cases_make_it_seem_needed():
     def answer(state):
-        """The idler happens to help on the first eight cases, and to do as much harm on the next eight."""
+        """The idler happens to help on four of the first eight cases, and to do harm on the next four."""
         place = [case.inputs["task"] for case in evaluator.cases].index(state["task"])
-        is_wrong = place // 8 == ("blah" in state["context"])
+        is_wrong = place // 4 == 2 * ("blah" in state["context"])
         return state["task"].split()[1] + ("2" if is_wrong else "1")
 
     async def callers():
@@ -89,7 +89,8 @@ def test_an_idle_call_is_shed_though_the_first_few_cases_make_it_seem_needed():
     assert asyncio.run(callers()) == {1, 2, 3}
 
 
-def test_a_debate_that_only_hard_cases_need_is_ended_early_on_the_easy_ones():
+@pytest.mark.parametrize("kept", ["", "e"])
+def test_a_debate_that_only_hard_cases_need_is_ended_early_on_the_easy_ones(kept):
     def debater(number):
         def speak(state):
             """Each knows the easy answers. A hard one takes everyone's clue, and then each slips at times."""
@@ -99,7 +100,7 @@ def test_a_debate_that_only_hard_cases_need_is_ended_early_on_the_easy_ones():
             )
             return Reply(f"clue {10 * question + (1 if knows else 2 + number)}", 20 + len(state["context"]), 20)
 
-        return {"name": "abcde"[number], "execute_fn": speak}
+        return {"name": "abcde"[number], "execute_fn": speak, "keep": "abcde"[number] == kept}
 
     agents = [debater(number) for number in range(5)]
     config = BEAMConfig(agents=agents, topology="debate", num_rounds=2, decision_method="majority", scorer="number")

@@ -90,9 +90,10 @@ def _votes(evaluator: Evaluator, kinds: list[list[Call]]) -> list[Plan]:
 
 async def _cascades(evaluator: Evaluator, kinds: list[list[Call]]) -> list[Plan]:
     """Where the talk earns its cost, it is still wasted on easy cases. These replay the baseline, so they are free."""
-    space, ranked = evaluator.space, [call.agent for kind in kinds for call in kind if not call.round]
-    plans = space.admitted(shapes.cascades(space.full, ranked) if space.extract else [])
-    await evaluator.measure(plans := evaluator.affordable(plans, evaluator.size))
+    space = evaluator.space
+    ranked = list(dict.fromkeys([*sorted(space.keep), *(call.agent for kind in kinds for call in kind)]))
+    allowed = filter(space.allows, shapes.cascades(space.full, ranked) if space.extract else [])
+    await evaluator.measure(plans := evaluator.affordable(allowed, evaluator.size))
     return [plan for plan in plans if evaluator.evidence.share(plan) < WORTH_CHANGING]
 
 

@@ -16,7 +16,7 @@ GENERATIONS, MOST_MOVES = 6, 40
 async def descend(evaluator: Evaluator, start: Plan) -> list[Plan]:
     """The plans along the way, the smallest last. Whole calls go first, since they take their messages with them."""
     path = [start]
-    needed: set[Move] = set()
+    needed: dict[Move, bool] = {}  # and whether that is beyond doubt
 
     async def shed(moves_of: Callable[[Evaluator, Plan], list[Move]], cases: int) -> None:
         for _ in range(GENERATIONS):
@@ -29,18 +29,23 @@ async def descend(evaluator: Evaluator, start: Plan) -> list[Plan]:
 
     for moves_of in (_calls, _inputs, _messages):
         await shed(moves_of, STAGES[0])
-    needed.clear()  # on so few cases, an idle call can seem needed by chance
+    needed = {move: True for move in needed if needed[move]}  # on so few cases, an idle call can seem needed
     await shed(_calls, STAGES[1])
     return path
 
 
-async def _step(evaluator: Evaluator, plan: Plan, moves: list[Move], needed: set[Move], cases: int) -> Plan | None:
+async def _step(
+    evaluator: Evaluator, plan: Plan, moves: list[Move], needed: dict[Move, bool], cases: int
+) -> Plan | None:
     """Try each move alone, then as many of the harmless ones together as still do no harm."""
     singles = {after: move for move in moves if (after := _apply(evaluator, plan, [move]))}
     tried = evaluator.affordable(singles, cases)
     harmless = await _harmless(evaluator, plan, tried, cases)
-    needed.update(singles[after] for after in tried if after not in harmless)
     evidence = evaluator.evidence
+    for after in tried:
+        if after not in harmless:
+            mean, error = mean_and_error(evidence.differences(after, plan))
+            needed[singles[after]] = mean + 3 * error < 0
     harmless.sort(key=lambda after: evaluator.share_of(after) - mean_and_error(evidence.differences(after, plan))[0])
     counts = sorted({-(-len(harmless) // parts) for parts in (1, 2, 4)} - {0}, reverse=True)
     joint = [_apply(evaluator, plan, [singles[after] for after in harmless[:count]]) for count in counts]
