@@ -3,7 +3,6 @@
 import asyncio
 import json
 import operator
-import os
 import subprocess
 import sys
 from collections.abc import Awaitable, Callable
@@ -38,14 +37,9 @@ def write_inputs(folder: Path, config: dict[str, Any], rows: list[dict[str, str]
     return [str(folder / "team.yaml"), "--data", str(folder / "data.jsonl")]
 
 
-def cli(*arguments: object) -> Any:
-    """Run `beam-ray`, and return the resources that its own process used."""
+def cli(*arguments: object) -> None:
     command = [str(Path(sys.executable).with_name("beam-ray")), *map(str, arguments)]
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    assert not process.returncode, command
-    return usage
+    subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
 
 
 def _messages(task: str, heard: list[str]) -> list[dict[str, str]]:

@@ -1,9 +1,14 @@
 """Long files, a large store, and a large team."""
 
 import asyncio
+import re
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 from beam_ray import BEAMConfig, LLMRegistry, OptimizationConfig, Reply
 from beam_ray.driver import Driver
@@ -12,6 +17,21 @@ from beam_ray.engine.runner import Job
 from beam_ray.team.team import Team
 from benchmarks import rivals
 from benchmarks.endpoint import WORKING, endpoint, sums
+
+OUR_PROCESSES = "beam-ray|ray::(Driver|Agent)"
+
+
+def peak_memory(*arguments: object) -> float:
+    """Run `beam-ray`. Returns the most MiB that it and its actors held together, looked at twice a second."""
+    peak = 0
+    with ThreadPoolExecutor() as threads:
+        running = threads.submit(rivals.cli, *arguments)
+        while wait([running], timeout=0.5).not_done:
+            with suppress(psutil.Error):  # one has just ended
+                ours = [p for p in psutil.Process().children(True) if re.match(OUR_PROCESSES, p.name())]
+                peak = max(peak, sum(process.memory_info().rss for process in ours))
+        running.result()
+    return peak / 2**20
 
 
 def long_files(url: str) -> None:
@@ -25,8 +45,8 @@ def long_files(url: str) -> None:
                 seconds = []
                 for _ in ("first", "resumed"):
                     began = time.monotonic()
-                    usage = rivals.cli("run", *inputs, "--out", Path(scratch) / "answers.jsonl", "--runtime", runtime)
-                    seconds.append((time.monotonic() - began, usage.ru_maxrss / 1024))
+                    peak = peak_memory("run", *inputs, "--out", Path(scratch) / "answers.jsonl", "--runtime", runtime)
+                    seconds.append((time.monotonic() - began, peak))
             (first, memory), (resumed, _) = seconds
             print(f"  {runtime:6}{rows:8,} rows{first:6.1f} s{memory:5.0f} MiB; resumed from its store{resumed:5.1f} s")
 
