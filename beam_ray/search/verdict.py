@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -87,6 +88,12 @@ def _choose(gains: Floats, halves: Floats, costs: Floats, margins: Floats) -> np
     return np.where(margins >= 0, utilities + 1000, margins).argmax(axis=-1)
 
 
+@lru_cache(maxsize=1)
+def _resamples(cases: int) -> Floats:
+    """The weight of each case in each resample."""
+    return np.random.default_rng(0).multinomial(cases, np.full(cases, 1 / cases), RESAMPLES) / cases
+
+
 def _optimism(table: Floats, costs: Floats, max_loss: float, level: float) -> float:
     """How much the choice flatters its winner, found by making it again on resampled cases.
 
@@ -96,8 +103,7 @@ def _optimism(table: Floats, costs: Floats, max_loss: float, level: float) -> fl
     plans, cases = table.shape
     if plans < 2 or cases < 2:
         return 0.0
-    weights = np.random.default_rng(0).multinomial(cases, np.full(cases, 1 / cases), RESAMPLES) / cases
-    drift = weights @ table.T - table.mean(axis=1)
+    drift = _resamples(cases) @ table.T - table.mean(axis=1)
     drift = np.concatenate([drift, -drift])  # each resample's mirror image cancels the noise of resampling itself
     gains = table.mean(axis=1) + drift
     halves = half_width(table.var(axis=1, ddof=1), cases, level)
