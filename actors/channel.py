@@ -174,9 +174,8 @@ class _Connection:
 
     async def _open(self, actor: Any, caller: str, recipe: Recipe) -> None:
         try:
-            invitation = await _remote(
-                actor.open.options(max_task_retries=-1), caller, recipe
-            )  # it waits out a restart
+            patient_open = actor.open.options(max_task_retries=-1)  # it waits out a restart
+            invitation = await _remote(patient_open, caller, recipe)
             _remote(actor.watch, invitation).future().add_done_callback(partial(_end_from_afar, weakref.ref(self)))
             self._line = await self._dial(invitation)
             self._line.ended.add_done_callback(lambda _: self.end())
@@ -215,10 +214,11 @@ def _end_from_afar(held: weakref.ref[_Connection], _: object) -> None:
 
 
 def _explained(error: Exception) -> BeamRayError:
-    cause = error.cause if isinstance(error, ray.exceptions.RayTaskError) else error
-    if isinstance(cause, BeamRayError):
-        return cause
+    if isinstance(error, ray.exceptions.RayTaskError):
+        return error.cause if isinstance(error.cause, BeamRayError) else BeamRayError(str(error))
+    if isinstance(error, BeamRayError):
+        return error
     failed_to_start = isinstance(error, ray.exceptions.RayActorError) and error.actor_init_failed
-    if failed_to_start or cause is not error or not isinstance(error, ray.exceptions.RayError):
-        return BeamRayError(str(error))
-    return ActorLost("its actor died")
+    if isinstance(error, ray.exceptions.RayError) and not failed_to_start:
+        return ActorLost("its actor died")
+    return BeamRayError(str(error))

@@ -18,7 +18,7 @@ from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search.optuna import OptunaSearch
 
 from beam_ray.actors.capacity import can_grow
-from beam_ray.actors.cluster import environment
+from beam_ray.actors.cluster import environment, is_verbose
 from beam_ray.actors.journal import Entry, Journal
 from beam_ray.actors.shipping import Parcel
 from beam_ray.errors import BeamRayError
@@ -222,7 +222,7 @@ def _scheduler(cases: int) -> ASHAScheduler:
 def _quiet_tune() -> Iterator[None]:
     loggers = [logging.getLogger(name) for name in ("ray.tune", "ray.air", "optuna")]
     levels = [logger.level for logger in loggers]
-    if not logging.getLogger("beam_ray").isEnabledFor(logging.DEBUG):
+    if not is_verbose():
         for logger in loggers:
             logger.setLevel(logging.CRITICAL)
     settings = {"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1"}

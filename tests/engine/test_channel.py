@@ -8,7 +8,6 @@ import socket
 import subprocess
 import sys
 import threading
-import time
 from contextlib import closing
 
 import psutil
@@ -21,6 +20,7 @@ from beam_ray.actors.channel import ActorLost, Channel, Exchange
 from beam_ray.actors.line import Line
 from beam_ray.errors import BeamRayError, EndpointError
 from beam_ray.loops import run_sync
+from tests.waiting import until
 
 
 def server():
@@ -49,11 +49,21 @@ def actor(ray_cluster):
     ray.kill(actor)
 
 
-def soon(is_so):
-    deadline = time.monotonic() + 10
-    while not is_so() and time.monotonic() < deadline:
-        time.sleep(0.02)
-    return is_so()
+def test_first_calls_that_overtake_each_other_are_not_taken_for_a_lost_actor(ray_cluster):
+    class Echo:
+        async def echo(self, value):
+            return value
+
+    async def burst(actor):
+        ballast = bytes(2_000_000)  # it travels through the object store, and so arrives late
+        channel, calls = Channel(actor, lambda: ballast and Echo()), []
+        for number in range(20):
+            calls.append(asyncio.ensure_future(channel.call("echo", number)))
+            await asyncio.sleep(0)
+        return await asyncio.gather(*calls)
+
+    actor = AgentActor.remote("echo")
+    assert [run_sync(burst(actor)) for _ in range(10)] == [list(range(20))] * 10
 
 
 def test_what_cannot_travel_fails_its_own_call_and_no_other(actor):
@@ -86,9 +96,9 @@ def test_a_loop_that_ends_cancels_its_calls_and_no_socket_is_left_behind(actor, 
         run_sync(Channel(actor, server()).call("napping"))  # its loop goes on, but the channel is dropped
         with closing(asyncio.new_event_loop()) as never_wound_down:
             never_wound_down.run_until_complete(channel.call("napping"))
-    assert soon(lambda: not asyncio.run(channel.call("napping")))
+    assert until(lambda: not asyncio.run(channel.call("napping")), 10)
     gc.collect()
-    assert soon(lambda: process.num_fds() <= before)
+    assert until(lambda: process.num_fds() <= before, 10)
     assert not caplog.records
 
 

@@ -21,7 +21,7 @@ from beam_ray.serve.service import Service
 from beam_ray.serve.settings import KEY_VARIABLE, ServeSettings
 from beam_ray.team.storage import load_team
 from tests.endpoint import error, prompt_of
-from tests.serve.waiting import until
+from tests.waiting import until
 
 CHAT = "/v1/chat/completions"
 ASK = {"model": "gpt-4o", "messages": [{"role": "user", "content": "What is 6 x 7?"}]}

@@ -28,7 +28,7 @@ from beam_ray import InputError
 from beam_ray.serve import build_app, serving
 from beam_ray.team.storage import load_team, save_team
 from tests.endpoint import Endpoint, prompt_of
-from tests.serve.waiting import until
+from tests.waiting import until
 
 QUESTION = [{"role": "user", "content": "What is 6 x 7?"}]
 MODEL_KEY, CLIENT_KEY, RAY_TOKEN = "sk-for-the-model", "sk-for-clients", secrets.token_hex(32)
