@@ -9,7 +9,7 @@ import ray
 import yaml
 from ray._common.usage.usage_constants import KUBERAY_ENV
 
-from beam_ray.errors import InputError
+from beam_ray.core.errors import InputError
 
 
 def check_gpus(per_trial: float) -> None:

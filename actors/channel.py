@@ -21,8 +21,8 @@ from ray import cloudpickle
 
 from beam_ray.actors.line import PORTS_VARIABLE, Invitation, Line, dial, invite
 from beam_ray.actors.tuning import tune_this_process
-from beam_ray.errors import BeamRayError, EndpointError
-from beam_ray.loops import PerLoop
+from beam_ray.core.errors import BeamRayError, EndpointError
+from beam_ray.utils.loops import PerLoop
 
 Recipe = Callable[[], Any]
 

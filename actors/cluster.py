@@ -16,7 +16,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from beam_ray.errors import BeamRayError, InputError
+from beam_ray.core.errors import BeamRayError, InputError
 
 _TUNING = {
     "RAY_idle_worker_killing_time_threshold_ms": "60000",  # or every wide block of steps starts its workers again

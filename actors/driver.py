@@ -15,10 +15,10 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from beam_ray.actors.agent import reach, start_agent
 from beam_ray.actors.channel import WAITING_ACTOR, ActorLost, Channel, Exchange, Recipe
 from beam_ray.actors.shipping import Parcel
-from beam_ray.driver import Driver
 from beam_ray.engine.ledger import Budget
-from beam_ray.team.node import AgentNode
-from beam_ray.team.team import Team
+from beam_ray.programs.team.node import AgentNode
+from beam_ray.programs.team.team import Team
+from beam_ray.search.driver import Driver
 
 RESTARTS = 8  # that one call outlasts
 

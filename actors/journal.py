@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from beam_ray.files import check_format, read_json, write_json
+from beam_ray.programs.team.config import OptimizationConfig
+from beam_ray.programs.team.storage import plan_from_json, plan_to_json
+from beam_ray.programs.team.team import Team
 from beam_ray.search.evidence import Evidence, Record
 from beam_ray.search.sweep.trial import Brief, Standing
-from beam_ray.team.config import OptimizationConfig
-from beam_ray.team.storage import plan_from_json, plan_to_json
-from beam_ray.team.team import Team
+from beam_ray.utils.files import check_format, read_json, write_json
 
 FORMAT, FORMAT_VERSION = "beam-ray trial", 1
 

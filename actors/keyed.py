@@ -14,7 +14,7 @@ import ray
 
 from beam_ray.actors.channel import WAITING_ACTOR, ActorLost, Channel, Exchange
 from beam_ray.actors.shipping import Parcel
-from beam_ray.errors import BeamRayError
+from beam_ray.core.errors import BeamRayError
 
 Ask = Callable[[Any], Awaitable[Any]]
 Work = Callable[[Any, Ask], Awaitable[Any]]  # an event and a way to ask the caller, to an outcome

@@ -17,7 +17,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple, cast
 
-from beam_ray.errors import EndpointError
+from beam_ray.core.errors import EndpointError
 
 PORTS_VARIABLE = "BEAM_RAY_PORTS"
 PASSWORD_BYTES = 32

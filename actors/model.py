@@ -17,10 +17,10 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from beam_ray.actors.capacity import shapes_to_come
 from beam_ray.actors.channel import WAITING_ACTOR, ActorLost, Channel, Exchange
-from beam_ray.errors import TryAgain
-from beam_ray.llm.base import Reply
-from beam_ray.llm.local_order import Checkpoint, Order
-from beam_ray.llm.local_server import BATCH_SIZE, Server
+from beam_ray.core.errors import TryAgain
+from beam_ray.models.base import Reply
+from beam_ray.models.local_order import Checkpoint, Order
+from beam_ray.models.local_server import BATCH_SIZE, Server
 
 POOL_NAME = "beam-ray models"
 SCALE_UP_SECONDS = 600  # the wait for the autoscaler's first GPU, before the CPU has to do

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 from ray import cloudpickle
 
-from beam_ray.errors import InputError
+from beam_ray.core.errors import InputError
 
 T = TypeVar("T")
 

@@ -11,8 +11,8 @@ import ray
 from ray import cloudpickle
 
 from beam_ray.actors.shipping import Parcel
-from beam_ray.errors import BeamRayError, InputError
-from beam_ray.loops import PerLoop, run_sync
+from beam_ray.core.errors import BeamRayError, InputError
+from beam_ray.utils.loops import PerLoop, run_sync
 
 Function = Callable[..., Coroutine[Any, Any, Any]]
 

@@ -21,12 +21,12 @@ from beam_ray.actors.capacity import can_grow
 from beam_ray.actors.cluster import environment, is_verbose
 from beam_ray.actors.journal import Entry, Journal
 from beam_ray.actors.shipping import Parcel
-from beam_ray.errors import BeamRayError
-from beam_ray.loops import in_thread, run_sync
+from beam_ray.core.errors import BeamRayError
 from beam_ray.search.evaluator import Evaluator
 from beam_ray.search.sweep.funds import Funds
 from beam_ray.search.sweep.ranges import Ranges
 from beam_ray.search.sweep.trial import RUNGS, Brief, Trial
+from beam_ray.utils.loops import in_thread, run_sync
 
 CPUS_PER_TRIAL = 0.25  # it mostly waits for replies
 RESTARTS = 5  # of one trial

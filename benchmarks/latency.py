@@ -13,7 +13,7 @@ import ray
 
 from beam_ray import AgentGraph, BEAMConfig
 from beam_ray.actors.cluster import connected
-from beam_ray.team.plan import Plan
+from beam_ray.core.plan import Plan
 from benchmarks import rivals
 from benchmarks.endpoint import endpoint
 

@@ -5,7 +5,7 @@ import sys
 import time
 
 from beam_ray import LLMRegistry
-from beam_ray.llm.local_server import server_for
+from beam_ray.models.local_server import server_for
 
 MODEL, REQUESTS, TARGET = "HuggingFaceTB/SmolLM2-135M-Instruct", 32, 3
 

@@ -16,11 +16,12 @@ from statistics import fmean, stdev
 import optuna
 import torch
 
-from beam_ray.commands.inputs import examples_for, team_from
+from beam_ray.api.inputs import examples_for, team_from
 from beam_ray.demo.members import orders
-from beam_ray.driver import Driver
 from beam_ray.engine.ledger import Budget
 from beam_ray.engine.runner import Job
+from beam_ray.programs.team.config import OptimizationConfig
+from beam_ray.search.driver import Driver
 from beam_ray.search.evaluator import Evaluator
 from beam_ray.search.run import prepare
 from beam_ray.search.space import Space
@@ -28,7 +29,6 @@ from beam_ray.search.sweep.funds import Funds
 from beam_ray.search.sweep.merging import Merged, Merger, Push
 from beam_ray.search.sweep.ranges import Ranges
 from beam_ray.search.sweep.trial import Brief, Standing, Trial
-from beam_ray.team.config import OptimizationConfig
 
 CASES, UNSEEN, PASSES, TOKENS_PER_ANSWER, TRIALS, AT_ONCE = 100, 300, 7, 7000, 4, 2
 TEAM = team_from(str(files("beam_ray.demo") / "team.yaml"))

@@ -12,8 +12,8 @@ from typing import Annotated, Any, TypedDict
 import aiohttp
 
 from beam_ray import BEAMConfig
-from beam_ray.team.plan import DECISION, Call, Plan
-from beam_ray.team.team import Team
+from beam_ray.core.plan import DECISION, Call, Plan
+from beam_ray.programs.team.team import Team
 
 SYSTEM = "Solve the task and end with: The answer is N"
 Answerer = Callable[[str], Awaitable[list[str]]]  # from a task to every call's reply, in the plan's order

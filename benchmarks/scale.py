@@ -11,10 +11,10 @@ from pathlib import Path
 import psutil
 
 from beam_ray import BEAMConfig, LLMRegistry, OptimizationConfig, Reply
-from beam_ray.driver import Driver
 from beam_ray.engine.ledger import Budget
 from beam_ray.engine.runner import Job
-from beam_ray.team.team import Team
+from beam_ray.programs.team.team import Team
+from beam_ray.search.driver import Driver
 from benchmarks import rivals
 from benchmarks.endpoint import WORKING, endpoint, sums
 

@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import aiohttp
 
-from beam_ray.files import write_json
+from beam_ray.utils.files import write_json
 from benchmarks.endpoint import endpoint
 
 CLIENTS, LATENCY, SECONDS = 200, 0.2, 60.0

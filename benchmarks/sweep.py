@@ -7,8 +7,8 @@ import time
 
 from beam_ray import AgentConfig, BEAMConfig
 from beam_ray.actors.cluster import connected
-from beam_ray.commands.progress import Progress
-from beam_ray.commands.sweep import sweep
+from beam_ray.api.progress import Progress
+from beam_ray.api.sweep import sweep
 from benchmarks.endpoint import endpoint, sums
 
 TRIALS, TASKS_PER_TRIAL, CASES, BUDGET = 4, 3, 24, 1_800_000

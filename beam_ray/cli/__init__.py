@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from beam_ray.cli import answering, looking, searching, serving, starting, sweeping
-from beam_ray.errors import BeamRayError, InputError
+from beam_ray.core.errors import BeamRayError, InputError
 
 FAILED, BAD_INPUT = 1, 2
 

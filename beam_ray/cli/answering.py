@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Exit, Option
 
 from beam_ray.cli import options as o
-from beam_ray.errors import BeamRayError, InputError
+from beam_ray.core.errors import BeamRayError, InputError
 
 
 def run(
@@ -39,9 +39,9 @@ def run(
     if not data and (out or task_field or answer_field):
         raise InputError("--out, --task-field and --answer-field are for a file. With --task, the answer is printed.")
 
+    from beam_ray.api import ask, estimate, inputs
+    from beam_ray.api import run as command
     from beam_ray.cli import terminal, wording
-    from beam_ray.commands import ask, estimate, inputs
-    from beam_ray.commands import run as command
 
     loaded = inputs.team_from(team, base_url)
     question = {} if task is None else ask.question(loaded, sys.stdin.read() if task == "-" else task, field or ())

@@ -13,9 +13,9 @@ def show(
 ) -> None:
     """Print the plan: who runs, and who reads whom."""
     from beam_ray.cli import terminal
+    from beam_ray.programs.team.storage import load_team
     from beam_ray.report.mermaid import flowchart
     from beam_ray.report.outline import outline
-    from beam_ray.team.storage import load_team
 
     terminal.say(*(flowchart if mermaid else outline)(load_team(team)))
 
@@ -32,7 +32,7 @@ def schema() -> None:
     """Print the JSON Schema of team.yaml."""
     import json
 
-    from beam_ray.commands.schema import team_schema
+    from beam_ray.api.schema import team_schema
 
     print(json.dumps(team_schema(), indent=2))
 

@@ -33,9 +33,9 @@ def optimize(
     """Find a cheaper team that is as good, within a budget."""
     given = {name: value for name, value in locals().items() if name != "dry_run"}
 
+    from beam_ray.api import estimate, inputs
+    from beam_ray.api import optimize as command
     from beam_ray.cli import terminal, wording
-    from beam_ray.commands import estimate, inputs
-    from beam_ray.commands import optimize as command
 
     if dry_run:
         loaded = inputs.team_from(team, base_url)
@@ -67,8 +67,8 @@ def compare(
     """Test whether team B is as good as team A."""
     given = dict(locals())
 
+    from beam_ray.api import compare as command
     from beam_ray.cli import terminal, wording
-    from beam_ray.commands import compare as command
 
     with terminal.progress_display() as progress:
         result = command.compare(progress=progress, **given)
@@ -79,8 +79,8 @@ def compare(
 def demo(out: Folder = Path("demo-run"), runtime: o.Runtime = "ray") -> None:
     """Optimise a simulated team. It needs no key and no network."""
     from beam_ray import demo as shop
+    from beam_ray.api import optimize as command
     from beam_ray.cli import terminal, wording
-    from beam_ray.commands import optimize as command
 
     terminal.say(shop.INTRODUCTION, "")
     team, data = shop.write_inputs(out)

@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Option
 
 from beam_ray.cli import options as o
-from beam_ray.errors import InputError
+from beam_ray.core.errors import InputError
 
 
 def serve(

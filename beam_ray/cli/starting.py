@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Argument, Option
 
 from beam_ray.cli import options as o
-from beam_ray.errors import BeamRayError
+from beam_ray.core.errors import BeamRayError
 
 if TYPE_CHECKING:
-    from beam_ray.commands.check import Probe
-    from beam_ray.commands.inputs import Examples
+    from beam_ray.api.check import Probe
+    from beam_ray.api.inputs import Examples
 
 Topology = Literal["full_connected", "debate", "chain", "star", "layered", "random"]
 
@@ -23,8 +23,8 @@ def init(
     base_url: Annotated[str | None, Option(help="An OpenAI-compatible endpoint, in place of OpenAI's.")] = None,
 ) -> None:
     """Write a commented team and sample data to start from."""
+    from beam_ray.api import init as command
     from beam_ray.cli import terminal
-    from beam_ray.commands import init as command
 
     team, data, schema = (shlex.quote(str(path)) for path in command.init(folder, topology, model, base_url))
     terminal.say(
@@ -47,9 +47,9 @@ def check(
     base_url: o.BaseUrl = None,
 ) -> None:
     """Validate a team and its data, and try each model once."""
+    from beam_ray.api import inputs
+    from beam_ray.api.check import probe_models
     from beam_ray.cli import terminal
-    from beam_ray.commands import inputs
-    from beam_ray.commands.check import probe_models
     from beam_ray.report.content import describe
 
     loaded = inputs.team_from(team, base_url)

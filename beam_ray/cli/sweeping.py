@@ -34,9 +34,9 @@ def sweep(
     """Like optimize, with many strategies and settings tried side by side on Ray."""
     given = {name: value for name, value in locals().items() if name != "dry_run"}
 
+    from beam_ray.api import estimate, inputs
+    from beam_ray.api import sweep as command
     from beam_ray.cli import terminal, wording
-    from beam_ray.commands import estimate, inputs
-    from beam_ray.commands import sweep as command
 
     if dry_run:
         loaded = inputs.team_from(team, base_url)

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from beam_ray.commands.progress import Progress, Watcher
+from beam_ray.api.progress import Progress, Watcher
 from beam_ray.report.summary import money
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")

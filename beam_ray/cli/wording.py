@@ -6,8 +6,8 @@ import textwrap
 from pathlib import Path
 from typing import Any
 
-from beam_ray.commands.estimate import TYPICAL_REPLY, Estimate
-from beam_ray.commands.run import RunSummary
+from beam_ray.api.estimate import TYPICAL_REPLY, Estimate
+from beam_ray.api.run import RunSummary
 from beam_ray.report.summary import money, points, possible_loss
 
 

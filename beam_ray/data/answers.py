@@ -9,7 +9,7 @@ from collections.abc import Callable
 from beam_ray.data.latex import canonical
 from beam_ray.data.numerals import NUMBER, flatten_fractions, plain_number, spelt_number, tidy, value_of, written
 from beam_ray.data.statements import LONGEST, Statement, conclusion, is_json, sentences, statements
-from beam_ray.thinking import without_thinking
+from beam_ray.models.thinking import without_thinking
 
 _SHORT = 200  # a reply up to this long may be a bare answer
 

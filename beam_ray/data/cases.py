@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from beam_ray.core.errors import InputError
 from beam_ray.data.columns import Columns, Layout
 from beam_ray.data.files import NESTING_LIMIT, read_rows
 from beam_ray.data.numerals import plain_number
-from beam_ray.errors import InputError
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from beam_ray.errors import InputError
+from beam_ray.core.errors import InputError
 
 # Names in the second group of each pair often mean something else, so they count only when the first finds nothing.
 TASK_NAMES = ("task", "question", "prompt", "problem"), ("query", "instruction", "input", "text")

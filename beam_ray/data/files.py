@@ -11,8 +11,8 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+from beam_ray.core.errors import InputError
 from beam_ray.data.columns import Columns
-from beam_ray.errors import InputError
 
 FILE_LIMIT = 16 * 2**30
 JSON_LIMIT = 256 * 2**20  # a JSON document is the one format that is read whole

@@ -10,13 +10,13 @@ from fractions import Fraction
 from functools import lru_cache, partial, wraps
 from typing import Any, TypeVar
 
+from beam_ray.core.errors import BeamRayError, InputError
 from beam_ray.data import answers
 from beam_ray.data.latex import canonical
 from beam_ray.data.numerals import NUMBER, flatten_fractions, plain_number, tidy
 from beam_ray.data.statements import LONGEST, statements
-from beam_ray.errors import BeamRayError, InputError
-from beam_ray.references import resolve
-from beam_ray.thinking import without_thinking
+from beam_ray.models.thinking import without_thinking
+from beam_ray.utils.references import resolve
 
 T = TypeVar("T")
 

@@ -7,7 +7,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from beam_ray.demo.members import orders
-from beam_ray.files import replacing
+from beam_ray.utils.files import replacing
 
 INTRODUCTION = (
     "This team is simulated: its members are small programs that answer from what they read, and no model is called.\n"

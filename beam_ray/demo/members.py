@@ -7,7 +7,7 @@ import re
 from abc import abstractmethod
 from collections import Counter
 
-from beam_ray.llm.base import BaseLLM, Messages, Reply
+from beam_ray.models.base import BaseLLM, Messages, Reply
 
 _NOTES = "I went through the ledger, the delivery notes and the correspondence for this order once more. "
 

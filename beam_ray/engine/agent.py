@@ -9,9 +9,9 @@ from collections.abc import Awaitable, Callable
 from functools import cached_property
 
 from beam_ray.engine.ledger import Bill
-from beam_ray.llm.base import Reply
-from beam_ray.llm.prices import Tariff
-from beam_ray.team.node import AgentNode, Request
+from beam_ray.models.base import Reply
+from beam_ray.models.prices import Tariff
+from beam_ray.programs.team.node import AgentNode, Request
 
 Attempt = Callable[[Request], Awaitable[Reply]]
 

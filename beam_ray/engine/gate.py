@@ -7,13 +7,22 @@ import math
 import random
 from dataclasses import dataclass, field
 
+from beam_ray.core.errors import (
+    BeamRayError,
+    CallFailed,
+    EndpointError,
+    InputError,
+    Outage,
+    RateLimited,
+    TryAgain,
+    Unreachable,
+)
 from beam_ray.engine.agent import Agent
 from beam_ray.engine.ledger import Bill, Budget, Ledger
 from beam_ray.engine.limiter import Limiter
 from beam_ray.engine.store import Store
-from beam_ray.errors import BeamRayError, CallFailed, EndpointError, InputError, RateLimited, TryAgain, Unreachable
-from beam_ray.llm.base import Reply
-from beam_ray.team.node import Request
+from beam_ray.models.base import Reply
+from beam_ray.programs.team.node import Request
 
 ATTEMPTS = 7  # about 15 s of backoff in all
 ATTEMPTS_TO_CONNECT = 3  # at an endpoint that has never answered, the address is probably wrong
@@ -80,17 +89,17 @@ class Gate:
                 refusals += 1
                 waited += (pause := _pause(error, refusals))
                 if waited > RATE_LIMIT_PATIENCE or refusals > 100:
-                    raise CallFailed(f"the endpoint's rate limit does not lift ({error})") from None
+                    raise Outage(f"the endpoint's rate limit does not lift ({error})") from None
                 await asyncio.sleep(pause)  # in its slot, or the next in line would only be refused too
                 continue
             except TryAgain as error:
                 failures += 1
                 is_new = agent.endpoint not in self._answering
                 if isinstance(error, Unreachable) and failures >= ATTEMPTS_TO_CONNECT and is_new:
-                    failure = CallFailed if self._answering else EndpointError
+                    failure = Outage if self._answering else EndpointError
                     raise failure(f"{error}. Check llm.base_url, and that the server is running.") from None
                 if failures >= ATTEMPTS or (pause := _pause(error, failures)) > RATE_LIMIT_PATIENCE:
-                    raise CallFailed(f"{error} (after {failures} attempts)") from None
+                    raise Outage(f"{error} (after {failures} attempts)") from None
             finally:
                 limiter.release()
             await asyncio.sleep(pause)

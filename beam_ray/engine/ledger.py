@@ -7,8 +7,8 @@ import math
 from collections import deque
 from typing import NamedTuple
 
+from beam_ray.core.errors import BudgetExhausted
 from beam_ray.engine.store import Store
-from beam_ray.errors import BudgetExhausted
 
 
 class Bill(NamedTuple):

@@ -7,17 +7,17 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from beam_ray.core.errors import BudgetExhausted, CallFailed
+from beam_ray.core.plan import Call, Plan
 from beam_ray.data.cases import Case
 from beam_ray.engine.agent import Agent, Attempt
 from beam_ray.engine.gate import Gate, Tab
 from beam_ray.engine.judge import Judge
 from beam_ray.engine.ledger import Bill
 from beam_ray.engine.scheduler import Memo, Said, Schedule, Turn
-from beam_ray.errors import BudgetExhausted, CallFailed
-from beam_ray.llm.base import Reply
-from beam_ray.loops import gather
-from beam_ray.team.plan import Call, Plan
-from beam_ray.team.team import JUDGE_ID, Team
+from beam_ray.models.base import Reply
+from beam_ray.programs.team.team import JUDGE_ID, Team
+from beam_ray.utils.loops import gather
 
 
 class Job(NamedTuple):

@@ -8,8 +8,8 @@ import sqlite3
 from pathlib import Path
 from typing import Any
 
-from beam_ray.errors import BeamRayError, InputError
-from beam_ray.llm.base import Reply
+from beam_ray.core.errors import BeamRayError, InputError
+from beam_ray.models.base import Reply
 
 FORMAT_VERSION = 1
 _SCHEMA = f"""

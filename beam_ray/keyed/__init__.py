@@ -13,7 +13,7 @@ from beam_ray.keyed.records import (
     TraceEvent,
 )
 from beam_ray.keyed.run_agent import RunAgent
-from beam_ray.llm.fake import FakeLLM, match_any, match_contains, respond_with
+from beam_ray.models.fake import FakeLLM, match_any, match_contains, respond_with
 
 __all__ = [
     "Activation",

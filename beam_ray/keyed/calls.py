@@ -10,17 +10,17 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
 
+from beam_ray.api.runtime import prepare
+from beam_ray.core.errors import BudgetExhausted, CallFailed, InputError
 from beam_ray.engine.gate import Gate
 from beam_ray.engine.ledger import Budget
 from beam_ray.engine.runner import Job, Runner
-from beam_ray.errors import BudgetExhausted, CallFailed, InputError
 from beam_ray.keyed.config import AgentConfig
 from beam_ray.keyed.context import Event, Question
 from beam_ray.keyed.provider import provider_of
 from beam_ray.keyed.records import LlmResponse, TraceEvent, stable_id
 from beam_ray.keyed.replies import ReplayStore, replay_store
-from beam_ray.runtime import prepare
-from beam_ray.team.team import Team
+from beam_ray.programs.team.team import Team
 
 
 class Models:
@@ -65,7 +65,7 @@ class Models:
 
 
 def _team(name: str, source: Any, need_prices: bool) -> Team:
-    from beam_ray.commands.inputs import TeamSource, team_from  # an actor need not load the commands
+    from beam_ray.api.inputs import TeamSource, team_from  # an actor need not load the commands
 
     if not isinstance(source, TeamSource):
         raise InputError(f"teams[{name!r}]: expected a team's file, an AgentGraph or a BEAMConfig.")

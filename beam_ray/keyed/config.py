@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import Field
 
-from beam_ray.llm.config import Settings
+from beam_ray.models.config import Settings
 
 
 class AgentConfig(Settings):

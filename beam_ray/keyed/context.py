@@ -12,9 +12,9 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NamedTuple
 
-from beam_ray.errors import BudgetExhausted, InputError
+from beam_ray.core.errors import BudgetExhausted, InputError
 from beam_ray.keyed.records import AgentEnvelope, Intent, LlmRequest, LlmResponse, Reason, stable_id
-from beam_ray.loops import in_thread
+from beam_ray.utils.loops import in_thread
 
 MAX_MEMORY_BYTES = 64 << 20
 

@@ -11,17 +11,17 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from beam_ray.api.runtime import prepare
+from beam_ray.core.errors import InputError
 from beam_ray.engine.agent import Agent
-from beam_ray.errors import InputError
-from beam_ray.fingerprints import fingerprint
-from beam_ray.llm.base import BaseLLM
-from beam_ray.llm.config import LLMConfig
-from beam_ray.llm.fake import FakeLLM
-from beam_ray.llm.openai import OpenAILLM
-from beam_ray.llm.registry import make_llm
-from beam_ray.runtime import prepare
-from beam_ray.team.node import AgentNode
-from beam_ray.team.storage import explain
+from beam_ray.models.base import BaseLLM
+from beam_ray.models.config import LLMConfig
+from beam_ray.models.fake import FakeLLM
+from beam_ray.models.openai import OpenAILLM
+from beam_ray.models.registry import make_llm
+from beam_ray.programs.team.node import AgentNode
+from beam_ray.programs.team.storage import explain
+from beam_ray.utils.fingerprints import fingerprint
 
 _CURE = "Give provider_factory a `config` parameter, and it is called with each request's settings."
 

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from beam_ray.core.errors import InputError
 from beam_ray.engine.ledger import Bill
-from beam_ray.errors import InputError
 
 Reason = Literal["exception", "timeout", "budget", "crash"]
 

@@ -9,15 +9,15 @@ from contextlib import aclosing, asynccontextmanager, closing, contextmanager
 from functools import partial
 from typing import Any
 
-from beam_ray.errors import InputError
+from beam_ray.api.runtime import ensure_ray, on_ray
+from beam_ray.core.errors import InputError
 from beam_ray.keyed.calls import Calls, Models
 from beam_ray.keyed.config import AgentConfig
 from beam_ray.keyed.context import AgentFunction, Event, Failure, Pack, Staged, activate, pack_memory
 from beam_ray.keyed.dispatcher import Dispatcher, Execute
 from beam_ray.keyed.records import Activation, RunAgentOutputs
 from beam_ray.keyed.sources import Source
-from beam_ray.loops import run_sync
-from beam_ray.runtime import ensure_ray, on_ray
+from beam_ray.utils.loops import run_sync
 
 Memory = Mapping[bytes, Mapping[str, Any]]
 

@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, AsyncIterable, Iterable
 from contextlib import aclosing, suppress
 from typing import Any
 
-from beam_ray.errors import InputError
+from beam_ray.core.errors import InputError
 from beam_ray.keyed.records import AgentEnvelope
 
 Item = AgentEnvelope | tuple[bytes, AgentEnvelope]

@@ -6,8 +6,8 @@ import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from beam_ray.programs.team.team import DECIDER_ID
 from beam_ray.report.summary import Report
-from beam_ray.team.team import DECIDER_ID
 
 MOST_MESSAGES = 500
 

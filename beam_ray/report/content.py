@@ -5,16 +5,16 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
+from beam_ray.core.plan import Call, Plan
 from beam_ray.engine.ledger import Bill
 from beam_ray.engine.runner import Answer
+from beam_ray.programs.team.config import OptimizationConfig
+from beam_ray.programs.team.storage import plan_to_json
+from beam_ray.programs.team.team import Team
 from beam_ray.report.summary import summarise, warn
-from beam_ray.team.config import OptimizationConfig
-from beam_ray.team.plan import Call, Plan
-from beam_ray.team.storage import plan_to_json
-from beam_ray.team.team import Team
 
 if TYPE_CHECKING:
-    from beam_ray.commands.inputs import Examples
+    from beam_ray.api.inputs import Examples
     from beam_ray.search.finding import Contrast, Finding, Point
 
 FORMAT, FORMAT_VERSION = "beam-ray report", 1

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from beam_ray.team.plan import DECISION, Call
-from beam_ray.team.team import Team
+from beam_ray.core.plan import DECISION, Call
+from beam_ray.programs.team.team import Team
 
 
 def flowchart(team: Team) -> list[str]:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from beam_ray.core.plan import Call
+from beam_ray.programs.team.team import Team
 from beam_ray.report.content import describe
-from beam_ray.team.plan import Call
-from beam_ray.team.team import Team
 
 
 def outline(team: Team) -> list[str]:

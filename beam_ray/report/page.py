@@ -8,12 +8,12 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, UndefinedError
 
-from beam_ray.errors import InputError
-from beam_ray.files import check_format, read_json, replacing
+from beam_ray.core.errors import InputError
 from beam_ray.report import charts
 from beam_ray.report.content import FORMAT, FORMAT_VERSION
 from beam_ray.report.picture import pictures
 from beam_ray.report.summary import Report, dollars
+from beam_ray.utils.files import check_format, read_json, replacing
 
 
 def write_page(report: Report, path: Path) -> None:

@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
+from beam_ray.core.plan import DECISION, Call, Edge, Plan, Stop
 from beam_ray.report.summary import Report
-from beam_ray.team.plan import DECISION, Call, Edge, Plan, Stop
 
 ROW, COLUMN, TOP, RADIUS = 30, 76, 40, 7
 LONGEST_NAME, LETTER = 16, 7.4  # in characters, and the width of one

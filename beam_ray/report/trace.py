@@ -5,8 +5,8 @@ from __future__ import annotations
 import textwrap
 
 from beam_ray.engine.runner import Answer
+from beam_ray.programs.team.team import Team
 from beam_ray.report.summary import money
-from beam_ray.team.team import Team
 
 
 def who_said_what(team: Team, answer: Answer) -> list[str]:

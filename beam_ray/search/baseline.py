@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Any
 
+from beam_ray.core.errors import BeamRayError
+from beam_ray.core.plan import DECISION, Call, Plan
 from beam_ray.engine.runner import Answer
 from beam_ray.engine.scheduler import Turn
-from beam_ray.errors import BeamRayError
-from beam_ray.llm.base import Reply
+from beam_ray.models.base import Reply
 from beam_ray.search.evaluator import Evaluator, Run
 from beam_ray.search.forecast import Forecast
 from beam_ray.search.shapes import alone
 from beam_ray.search.space import Space
-from beam_ray.team.plan import DECISION, Call, Plan
 
 PILOT_CASES, REPEAT_CASES, FIRST_STEP = 6, 32, 128
 BASELINE_SHARE = 0.45  # of the budget; with more cases than that pays for, the search uses fewer

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from beam_ray.core.plan import Call, Plan
 from beam_ray.search import shapes
 from beam_ray.search.evaluator import Evaluator
 from beam_ray.search.evidence import DEPTH, SCORE, TOKENS, USD, Evidence
@@ -16,7 +17,6 @@ from beam_ray.search.intervals import Interval, cases_needed, interval
 from beam_ray.search.space import Space
 from beam_ray.search.verdict import Verdict, has_nothing_to_lose
 from beam_ray.search.worth import credible, infer_worth
-from beam_ray.team.plan import Call, Plan
 
 MOST_DIFFERENCES, MOST_REPLAYED = 12, 200
 

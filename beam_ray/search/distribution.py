@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch.nn.functional import logsigmoid
 
-from beam_ray.team.config import OptimizationConfig
-from beam_ray.team.plan import DECISION, Call, Edge, Plan
+from beam_ray.core.plan import DECISION, Call, Edge, Plan
+from beam_ray.programs.team.config import OptimizationConfig
 
 KINDS = ("spatial", "temporal", "decision", "call")
 INITIAL_KEEP = 0.7  # for calls and the decision's inputs, which matter more than single messages

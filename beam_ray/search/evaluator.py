@@ -10,15 +10,15 @@ from typing import Protocol
 
 import numpy as np
 
+from beam_ray.core.plan import Call, Plan
 from beam_ray.data.cases import Case
 from beam_ray.engine.ledger import Bill, Budget
 from beam_ray.engine.runner import Answer, Job
 from beam_ray.engine.scheduler import Turn
+from beam_ray.programs.team.config import OptimizationConfig
 from beam_ray.search.evidence import Evidence
 from beam_ray.search.forecast import Forecast
 from beam_ray.search.space import Space
-from beam_ray.team.config import OptimizationConfig
-from beam_ray.team.plan import Call, Plan
 
 SMALLEST_STEP = 3  # groups; the last crumbs of an allowance would leave the endpoint all but idle
 ODDS_OF_A_FURTHER_CALL = 0.4  # under a stopping rule

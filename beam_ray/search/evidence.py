@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from beam_ray.core.plan import Plan
 from beam_ray.engine.runner import Answer
+from beam_ray.programs.team.config import OptimizationConfig
 from beam_ray.search.intervals import Floats, mean_and_error, merit
-from beam_ray.team.config import OptimizationConfig
-from beam_ray.team.plan import Plan
 
 SCORE, TOKENS, USD, CALLS, DEPTH = range(5)
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from beam_ray.core.plan import Edge, Plan
 from beam_ray.engine.runner import Answer
 from beam_ray.search.intervals import Interval
-from beam_ray.team.plan import Edge, Plan
 
 
 class Point(NamedTuple):

@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from statistics import fmean
 
+from beam_ray.core.plan import Call, Plan
 from beam_ray.engine.ledger import Bill
 from beam_ray.engine.scheduler import Turn
 from beam_ray.search.space import Space
-from beam_ray.team.plan import Call, Plan
 
 Reads = tuple[Call, ...]
 

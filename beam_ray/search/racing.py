@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from beam_ray.core.plan import Plan
 from beam_ray.search.evaluator import Evaluator
 from beam_ray.search.evidence import Evidence
 from beam_ray.search.intervals import mean_and_error
-from beam_ray.team.plan import Plan
 
 STAGES = (8, 24, 64)
 MOST_AT_STAGE = (200, 60, 40, 24)  # plans; free ones cost only time, and that is bounded too

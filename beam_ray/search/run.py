@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from beam_ray.core.plan import Plan
 from beam_ray.data.cases import Case
 from beam_ray.engine.ledger import Budget
+from beam_ray.programs.team.config import OptimizationConfig
 from beam_ray.search import strategies
 from beam_ray.search.baseline import measure_baseline
 from beam_ray.search.conclusion import conclude, yardsticks
@@ -14,8 +16,6 @@ from beam_ray.search.finding import Finding
 from beam_ray.search.space import Space
 from beam_ray.search.strategies import Training
 from beam_ray.search.verification import verify
-from beam_ray.team.config import OptimizationConfig
-from beam_ray.team.plan import Plan
 
 EXPLORATION_SHARE = 0.6  # of what the baseline leaves; the rest verifies
 EXPLORATION_PASSES = 4.0  # a generous budget is a limit, and not a target

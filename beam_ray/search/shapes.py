@@ -7,8 +7,8 @@ from dataclasses import replace
 from graphlib import CycleError
 from itertools import zip_longest
 
+from beam_ray.core.plan import Call, Edge, Plan, Stop
 from beam_ray.search.space import Space
-from beam_ray.team.plan import Call, Edge, Plan, Stop
 
 LEADS, CASCADE_LEADS = (2, 3, 4), (2, 3, 4, 5, 6)
 NO_MESSAGES: frozenset[Edge] = frozenset()

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
-from beam_ray.llm.prices import Tariff
-from beam_ray.team.config import OptimizationConfig
-from beam_ray.team.plan import DECISION, Call, Edge, Plan
-from beam_ray.team.team import Team
+from beam_ray.core.plan import DECISION, Call, Edge, Plan
+from beam_ray.models.prices import Tariff
+from beam_ray.programs.team.config import OptimizationConfig
+from beam_ray.programs.team.team import Team
 
 
 @dataclass(frozen=True)

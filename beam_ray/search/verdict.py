@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from beam_ray.core.plan import Plan
 from beam_ray.search.evidence import Evidence
 from beam_ray.search.intervals import ONE_SIDED, Floats, Interval, half_width, interval, merit
-from beam_ray.team.plan import Plan
 
 RESAMPLES = 400
 WORTH_CHANGING = 0.98  # a plan must cost less than this share

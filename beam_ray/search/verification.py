@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from beam_ray.core.plan import Plan
 from beam_ray.search.evaluator import Evaluator
 from beam_ray.search.intervals import mean_and_error
 from beam_ray.search.racing import promise
 from beam_ray.search.verdict import WORTH_CHANGING, Verdict, decide, has_nothing_to_lose
-from beam_ray.team.plan import Plan
 
 # Sampling stops early only on much stronger evidence than the last look needs, so that looking often costs the final
 # interval next to nothing (the Haybittle-Peto rule).

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from beam_ray.core.plan import DECISION, Edge, Plan
 from beam_ray.search.evaluator import Evaluator
 from beam_ray.search.intervals import Floats, Interval
 from beam_ray.search.posterior import Regression
-from beam_ray.team.plan import DECISION, Edge, Plan
 
 MOST_PLANS = 400  # the fit takes time by the cube of this
 

@@ -13,14 +13,14 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 
+from beam_ray.core.errors import InputError
 from beam_ray.engine.runner import Answer
-from beam_ray.errors import InputError
+from beam_ray.programs.team.conversation import conversation_to_task
 from beam_ray.serve.access import check_caller, read_object
 from beam_ray.serve.errors import ApiError
 from beam_ray.serve.protocol import ChatRequest, Completion, RunRequest, event, trace_of, usage_of
 from beam_ray.serve.service import Service
 from beam_ray.serve.settings import ServeSettings
-from beam_ray.team.conversation import conversation_to_task
 
 HEARTBEAT = 10.0  # seconds that a stream stays silent, well below the idle limits of proxies
 

@@ -10,18 +10,18 @@ from ray import serve
 from ray.serve.config import BackpressureConfig
 
 from beam_ray.actors.model import RemoteModel
+from beam_ray.core.errors import InputError
 from beam_ray.engine.agent import Attempt
 from beam_ray.engine.gate import Gate
-from beam_ray.errors import InputError
-from beam_ray.llm.local import LocalLLM
-from beam_ray.loops import in_thread
+from beam_ray.models.local import LocalLLM
+from beam_ray.programs.team.node import AgentNode
 from beam_ray.serve.api import TeamAPI, log
 from beam_ray.serve.errors import RETRY_AFTER
 from beam_ray.serve.metrics import Meters
 from beam_ray.serve.rollout import POLL_SECONDS, Release, Rollout
 from beam_ray.serve.service import Service
 from beam_ray.serve.settings import ServeSettings
-from beam_ray.team.node import AgentNode
+from beam_ray.utils.loops import in_thread
 
 
 def build_app(args: dict[str, Any]) -> serve.Application:

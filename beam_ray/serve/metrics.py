@@ -8,10 +8,10 @@ from typing import Any
 
 from ray.serve.metrics import Counter, Histogram
 
+from beam_ray.core.errors import CallFailed
 from beam_ray.engine.agent import Attempt
-from beam_ray.errors import CallFailed
-from beam_ray.llm.base import Reply
-from beam_ray.team.node import AgentNode, Request
+from beam_ray.models.base import Reply
+from beam_ray.programs.team.node import AgentNode, Request
 
 SECONDS = [0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 120]
 

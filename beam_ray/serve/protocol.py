@@ -10,8 +10,8 @@ from typing import Annotated, Any, NamedTuple, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from beam_ray.engine.runner import Answer
+from beam_ray.programs.team.team import Team
 from beam_ray.serve.errors import ApiError
-from beam_ray.team.team import Team
 
 # Options that a team cannot honour, each with the values that ask for nothing. Clients send those as their defaults.
 _IDLE_VALUES: dict[str, tuple[Any, ...]] = {

@@ -14,12 +14,12 @@ from typing import NamedTuple
 from ray.experimental import internal_kv
 
 from beam_ray.actors.shipping import Parcel
-from beam_ray.errors import InputError
-from beam_ray.runtime import prepare
+from beam_ray.api.runtime import prepare
+from beam_ray.core.errors import InputError
+from beam_ray.programs.team.storage import load_team, moved_to
+from beam_ray.programs.team.team import Team
 from beam_ray.serve.service import required_inputs
 from beam_ray.serve.settings import ServeSettings
-from beam_ray.team.storage import load_team, moved_to
-from beam_ray.team.team import Team
 
 POLL_SECONDS = 0.5
 

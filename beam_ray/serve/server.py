@@ -17,7 +17,7 @@ from ray.exceptions import RayError
 from ray.serve.exceptions import RayServeException
 
 from beam_ray.actors.cluster import connected, is_verbose, muted
-from beam_ray.errors import BeamRayError, InputError
+from beam_ray.core.errors import BeamRayError, InputError
 from beam_ray.serve.access import is_loopback
 from beam_ray.serve.deployment import application
 from beam_ray.serve.rollout import Rollout

@@ -12,18 +12,18 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
+from beam_ray.api.runtime import prepare
+from beam_ray.core.errors import BeamRayError, InputError
 from beam_ray.data.cases import as_text
 from beam_ray.engine.agent import Attempt
 from beam_ray.engine.gate import Gate
 from beam_ray.engine.runner import Answer, Job, Runner
-from beam_ray.errors import BeamRayError, InputError
-from beam_ray.llm.config import LLMConfig
-from beam_ray.llm.local import LocalLLM
-from beam_ray.llm.openai import OpenAILLM
-from beam_ray.runtime import prepare
+from beam_ray.models.config import LLMConfig
+from beam_ray.models.local import LocalLLM
+from beam_ray.models.openai import OpenAILLM
+from beam_ray.programs.team.node import AgentNode
+from beam_ray.programs.team.team import Team
 from beam_ray.serve.errors import ApiError
-from beam_ray.team.node import AgentNode
-from beam_ray.team.team import Team
 
 _CAPS = ("max_tokens", "max_completion_tokens")
 

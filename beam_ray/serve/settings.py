@@ -9,9 +9,9 @@ from typing import Any, Self
 
 from pydantic import Field, ValidationError
 
-from beam_ray.errors import InputError
-from beam_ray.llm.config import Settings, VariableName
-from beam_ray.team.storage import explain
+from beam_ray.core.errors import InputError
+from beam_ray.models.config import Settings, VariableName
+from beam_ray.programs.team.storage import explain
 
 KEY_VARIABLE = "BEAM_RAY_API_KEY"
 

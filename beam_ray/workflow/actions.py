@@ -10,14 +10,14 @@ from functools import partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Protocol
 
-from beam_ray.errors import CallFailed, InputError
-from beam_ray.fingerprints import fingerprint
-from beam_ray.graph import AgentGraph
-from beam_ray.llm.base import Reply
-from beam_ray.runtime import on_ray, prepare
-from beam_ray.team.config import BEAMConfig
-from beam_ray.team.node import AgentNode
-from beam_ray.team.storage import plan_to_json
+from beam_ray.api.graph import AgentGraph
+from beam_ray.api.runtime import on_ray, prepare
+from beam_ray.core.errors import CallFailed, InputError
+from beam_ray.models.base import Reply
+from beam_ray.programs.team.config import BEAMConfig
+from beam_ray.programs.team.node import AgentNode
+from beam_ray.programs.team.storage import plan_to_json
+from beam_ray.utils.fingerprints import fingerprint
 from beam_ray.workflow.blocks import Step, code_of
 from beam_ray.workflow.log import StepLog
 from beam_ray.workflow.threads import in_own_thread

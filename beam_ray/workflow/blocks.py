@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeAlias
 
-from beam_ray.errors import InputError
+from beam_ray.core.errors import InputError
 from beam_ray.workflow.context import INPUT, Context, Ref
 
 MAX_DEPTH = 100

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from beam_ray.errors import InputError
+from beam_ray.core.errors import InputError
 
 INPUT = "input"
 

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from beam_ray.errors import BeamRayError, BudgetExhausted, EndpointError, InputError
+from beam_ray.core.errors import BeamRayError, BudgetExhausted, EndpointError, InputError
 from beam_ray.workflow.actions import Clock, Function
 from beam_ray.workflow.blocks import Block, Branch, Continue, Parallel, Sequence, Step, Stop, walk
 from beam_ray.workflow.context import Context, NothingThere, Ref

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import pydantic_core
 
-from beam_ray.errors import BeamRayError
+from beam_ray.core.errors import BeamRayError
 
 Status = Literal["running", "retrying", "completed", "recovered", "failed", "skipped", "cancelled"]
 

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
-from beam_ray.errors import InputError
+from beam_ray.core.errors import InputError
 from beam_ray.workflow.blocks import Block, Branch, Sequence, Step, walk
 from beam_ray.workflow.context import INPUT, Ref, refs_in
 from beam_ray.workflow.schema import Schema

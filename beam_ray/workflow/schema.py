@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from pydantic import BaseModel, ValidationError
 
-from beam_ray.errors import InputError
+from beam_ray.core.errors import InputError
 
 SchemaSource: TypeAlias = Mapping[str, Any] | type[BaseModel] | None
 

@@ -11,11 +11,11 @@ from typing import Any, Self
 import pydantic_core
 from pydantic import BaseModel
 
-from beam_ray.errors import CallFailed, EndpointError, InputError
-from beam_ray.fingerprints import fingerprint
-from beam_ray.llm.base import Reply
-from beam_ray.loops import run_sync
-from beam_ray.runtime import ensure_ray, on_ray
+from beam_ray.api.runtime import ensure_ray, on_ray
+from beam_ray.core.errors import CallFailed, EndpointError, InputError
+from beam_ray.models.base import Reply
+from beam_ray.utils.fingerprints import fingerprint
+from beam_ray.utils.loops import run_sync
 from beam_ray.workflow.actions import Action, Clock, action_for
 from beam_ray.workflow.blocks import Block, Step, as_block
 from beam_ray.workflow.execution import Execution, Tracker

@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from beam_ray.core.errors import InputError
 from beam_ray.data import files
 from beam_ray.data.cases import Case, distinct, read_cases
-from beam_ray.errors import InputError
 
 CLEAN = [Case({"task": "Café, 2 + 3?"}, "5"), Case({"task": "none"}, "0")]
 ROWS = [{"task": "Café, 2 + 3?", "answer": 5}, {"task": "none", "answer": 0}]

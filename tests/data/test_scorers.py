@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from beam_ray.core.errors import BeamRayError, InputError
 from beam_ray.data.scorers import default_scorer, get_scorer
-from beam_ray.errors import BeamRayError, InputError
 
 NAMES = ["number", "math", "choice", "exact", "contains", "f1"]
 quick = settings(derandomize=True, max_examples=100, deadline=None, database=None)

@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from beam_ray import AgentNode, InputError, Reply, TryAgain
+from beam_ray.core.errors import BudgetExhausted, CallFailed
 from beam_ray.engine.agent import Agent
 from beam_ray.engine.gate import Gate
 from beam_ray.engine.ledger import Budget, Ledger
 from beam_ray.engine.store import Store
-from beam_ray.errors import BudgetExhausted, CallFailed
 
 
 async def ask_all(gate, agent, count):

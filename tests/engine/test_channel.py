@@ -18,8 +18,8 @@ from beam_ray.actors import channel as channels
 from beam_ray.actors.agent import AgentActor
 from beam_ray.actors.channel import ActorLost, Channel, Exchange
 from beam_ray.actors.line import Line
-from beam_ray.errors import BeamRayError, EndpointError
-from beam_ray.loops import run_sync
+from beam_ray.core.errors import BeamRayError, EndpointError
+from beam_ray.utils.loops import run_sync
 from tests.waiting import until
 
 

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from beam_ray.actors.line import HEADER, PASSWORD_BYTES, PORTS_VARIABLE, dial, invite
-from beam_ray.errors import EndpointError
+from beam_ray.core.errors import EndpointError
 
 HOST = "127.0.0.1"
 

@@ -9,14 +9,14 @@ from pathlib import Path
 import pytest
 
 from beam_ray import AgentGraph, AgentPrune, InputError, PromptSet
+from beam_ray.core.plan import Call
 from beam_ray.data.cases import Case
-from beam_ray.driver import Driver
 from beam_ray.engine.ledger import Budget
 from beam_ray.engine.runner import Job
 from beam_ray.engine.store import Store
+from beam_ray.programs.team.storage import load_team
 from beam_ray.report.page import write_page
-from beam_ray.team.plan import Call
-from beam_ray.team.storage import load_team
+from beam_ray.search.driver import Driver
 
 V1 = Path(__file__).with_name("v1")
 

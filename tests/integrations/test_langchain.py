@@ -11,9 +11,9 @@ from langchain_core.runnables import RunnableLambda
 from langchain_openai import ChatOpenAI
 
 from beam_ray import AgentGraph, BEAMConfig, CallFailed, EndpointError, InputError, TryAgain, create_agent_node
-from beam_ray.errors import RateLimited
+from beam_ray.core.errors import RateLimited
 from beam_ray.integrations import BeamChatModel, LangChainCallbackHandler, LangChainLLMWrapper, wrap_langchain_runnable
-from beam_ray.loops import run_sync
+from beam_ray.utils.loops import run_sync
 from tests.endpoint import error, prompt_of
 
 KEY = "not-a-real-secret"

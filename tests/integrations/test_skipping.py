@@ -13,6 +13,7 @@ from langgraph.types import Command, interrupt
 from pydantic import BaseModel
 
 from beam_ray import AgentDropout, BEAMConfig, InputError
+from beam_ray.core.plan import Call, Plan
 from beam_ray.integrations.langgraph import (
     BEAMState,
     SkipPlan,
@@ -20,7 +21,6 @@ from beam_ray.integrations.langgraph import (
     create_beam_node,
     create_skip_condition,
 )
-from beam_ray.team.plan import Call, Plan
 
 
 class State(BEAMState):

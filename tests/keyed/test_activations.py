@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from beam_ray.errors import InputError
+from beam_ray.core.errors import InputError
 from beam_ray.keyed import AgentConfig, AgentEnvelope, Complete, RunAgent
 from examples import hello_world
 

@@ -7,9 +7,9 @@ from contextlib import aclosing
 import pytest
 
 from beam_ray import AgentGraph, BaseLLM, BEAMConfig, EndpointError, InputError, LLMConfig
+from beam_ray.core.plan import Call, Plan
 from beam_ray.keyed import AgentConfig, AgentEnvelope, Complete, LlmRequest, RunAgent
 from beam_ray.keyed.replies import ReplayStore
-from beam_ray.team.plan import Call, Plan
 from tests.endpoint import error
 
 HELLO = AgentEnvelope(b"k", 1, b"hello")

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import pytest
 
-from beam_ray.errors import BeamRayError
+from beam_ray.core.errors import BeamRayError
 from beam_ray.keyed import AgentConfig, AgentEnvelope, Complete, LlmRequest, RunAgent, RunAgentOutputs
 from tests.endpoint import prompt_of
 

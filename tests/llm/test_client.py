@@ -20,8 +20,8 @@ from beam_ray import (
     respond_with,
 )
 from beam_ray.engine import gate
-from beam_ray.llm.config import LLMConfig
-from beam_ray.llm.prices import tariff_of
+from beam_ray.models.config import LLMConfig
+from beam_ray.models.prices import tariff_of
 from tests.endpoint import Endpoint, error, prompt_of
 
 HELLO = [{"role": "user", "content": "hello"}]

@@ -7,8 +7,8 @@ import pytest
 
 import beam_ray
 from beam_ray import AgentGraph, BaseLLM, BEAMConfig, CallFailed, FakeLLM, LLMRegistry, match_any, respond_with
-from beam_ray.team.team import Team
-from beam_ray.thinking import without_thinking
+from beam_ray.models.thinking import without_thinking
+from beam_ray.programs.team.team import Team
 
 ROWS = [{"task": f"q{n}", "answer": "4"} for n in range(30)]
 

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from beam_ray import OptimizationConfig, demo
-from beam_ray.commands.inputs import examples_for, team_from
-from beam_ray.commands.optimize import find_plan
+from beam_ray.api.inputs import examples_for, team_from
+from beam_ray.api.optimize import find_plan
 from beam_ray.search.distribution import KINDS, EdgeDistribution
 from beam_ray.search.strategies import Training
 

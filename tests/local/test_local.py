@@ -16,9 +16,9 @@ import torch
 import transformers
 
 from beam_ray import AgentGraph, BEAMConfig, CallFailed, EndpointError, InputError, LLMRegistry, TryAgain
-from beam_ray.llm.local_batch import Row, choose
-from beam_ray.llm.local_server import server_for
-from beam_ray.llm.registry import make_llm
+from beam_ray.models.local_batch import Row, choose
+from beam_ray.models.local_server import server_for
+from beam_ray.models.registry import make_llm
 
 
 def local(folder, **settings):

@@ -6,7 +6,7 @@ import pytest
 from aiohttp import web
 
 from beam_ray import CallFailed, EndpointError, LLMRegistry, TryAgain
-from beam_ray.errors import RateLimited
+from beam_ray.core.errors import RateLimited
 from tests.endpoint import Endpoint
 
 FREE, UNKNOWN = (0, 0), None

@@ -3,19 +3,19 @@
 import math
 import random
 
-from beam_ray.commands.inputs import Examples
+from beam_ray.api.inputs import Examples
+from beam_ray.core.plan import Call
 from beam_ray.data.cases import Case
 from beam_ray.engine.ledger import Bill
 from beam_ray.engine.runner import Answer
 from beam_ray.engine.scheduler import Turn
-from beam_ray.llm.base import Reply
+from beam_ray.models.base import Reply
+from beam_ray.programs.team.config import BEAMConfig, OptimizationConfig
+from beam_ray.programs.team.team import Team
 from beam_ray.report.content import build_report
 from beam_ray.search import shapes
 from beam_ray.search.finding import Contrast, Finding, Point
 from beam_ray.search.intervals import Interval
-from beam_ray.team.config import BEAMConfig, OptimizationConfig
-from beam_ray.team.plan import Call
-from beam_ray.team.team import Team
 
 
 def report_of(names, rounds, reason="adopted", text="The answer is 4", metric="accuracy", tokens=9000.0):

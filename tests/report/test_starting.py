@@ -7,9 +7,9 @@ import pytest
 import yaml
 from jsonschema import Draft7Validator
 
-from beam_ray.errors import InputError
-from beam_ray.team.config import Topology
-from beam_ray.team.storage import load_team
+from beam_ray.core.errors import InputError
+from beam_ray.programs.team.config import Topology
+from beam_ray.programs.team.storage import load_team
 from tests.endpoint import error
 
 ROOT = Path(__file__).parents[2]

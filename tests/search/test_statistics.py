@@ -8,17 +8,17 @@ import pytest
 from scipy import stats
 
 from beam_ray import OptimizationConfig
+from beam_ray.core.plan import Call
 from beam_ray.data.cases import Case
 from beam_ray.engine.ledger import Bill, Budget
 from beam_ray.engine.runner import Answer
+from beam_ray.programs.team.team import Team
 from beam_ray.search.evaluator import Evaluator
 from beam_ray.search.intervals import cases_needed, interval
 from beam_ray.search.posterior import Regression
 from beam_ray.search.shapes import alone, vote
 from beam_ray.search.space import Space
 from beam_ray.search.verification import verify
-from beam_ray.team.plan import Call
-from beam_ray.team.team import Team
 from benchmarks.simulated import panel
 
 RIVALS, CASES = 8, 150

@@ -22,12 +22,12 @@ from beam_ray.data.cases import read_cases
 from beam_ray.engine.gate import Gate
 from beam_ray.engine.ledger import Budget
 from beam_ray.engine.runner import Runner
-from beam_ray.llm.config import LLMConfig
+from beam_ray.models.config import LLMConfig
+from beam_ray.programs.team.team import Team
 from beam_ray.search.baseline import measure_baseline
 from beam_ray.search.evaluator import Evaluator
 from beam_ray.search.space import Space
 from beam_ray.search.strategies.descent import descend
-from beam_ray.team.team import Team
 from benchmarks.simulated import Member, accuracy, panel, questions, search
 from benchmarks.small_data import success
 

@@ -14,12 +14,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from beam_ray.engine.gate import Gate
+from beam_ray.programs.team.storage import load_team
 from beam_ray.serve import api
 from beam_ray.serve.errors import ApiError
 from beam_ray.serve.protocol import ChatRequest
 from beam_ray.serve.service import Service
 from beam_ray.serve.settings import KEY_VARIABLE, ServeSettings
-from beam_ray.team.storage import load_team
 from tests.endpoint import error, prompt_of
 from tests.waiting import until
 

@@ -25,8 +25,8 @@ from ray.serve.context import _get_global_client
 from ray.serve.schema import ServeDeploySchema
 
 from beam_ray import InputError
+from beam_ray.programs.team.storage import load_team, save_team
 from beam_ray.serve import build_app, serving
-from beam_ray.team.storage import load_team, save_team
 from tests.endpoint import Endpoint, prompt_of
 from tests.waiting import until
 

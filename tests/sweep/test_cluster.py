@@ -80,7 +80,7 @@ def test_trials_do_not_wait_for_ever_for_gpus_that_are_held(cluster, endpoint, t
     script = f"""if True:
         import ray
         from beam_ray.actors import trials
-        from beam_ray.commands.sweep import sweep
+        from beam_ray.api.sweep import sweep
         ray.init()
         ray.get(ray.util.placement_group([{{"GPU": 0.1}}] * 2, "STRICT_SPREAD").ready())
         trials.PATIENCE = 1

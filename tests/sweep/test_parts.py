@@ -11,11 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from beam_ray.actors.journal import Entry, Journal
-from beam_ray.commands.inputs import examples_for, team_from
-from beam_ray.commands.sweep import sweep
-from beam_ray.driver import Driver
+from beam_ray.api.inputs import examples_for, team_from
+from beam_ray.api.sweep import sweep
+from beam_ray.core.errors import InputError
 from beam_ray.engine.ledger import Budget
-from beam_ray.errors import InputError
+from beam_ray.programs.team.config import OptimizationConfig
+from beam_ray.search.driver import Driver
 from beam_ray.search.evaluator import Evaluator
 from beam_ray.search.run import prepare
 from beam_ray.search.space import Space
@@ -23,7 +24,6 @@ from beam_ray.search.sweep.funds import Funds
 from beam_ray.search.sweep.merging import Merger, Push, exchange_for
 from beam_ray.search.sweep.ranges import Ranges
 from beam_ray.search.sweep.trial import Brief, Trial
-from beam_ray.team.config import OptimizationConfig
 from tests.sweep import shop
 
 SETTINGS = OptimizationConfig()

@@ -14,8 +14,8 @@ from ray._private import state
 
 from beam_ray.actors.capacity import can_grow, check_gpus
 from beam_ray.actors.parameter_server import start_parameter_server
-from beam_ray.commands.sweep import sweep
-from beam_ray.errors import EndpointError, InputError
+from beam_ray.api.sweep import sweep
+from beam_ray.core.errors import EndpointError, InputError
 from beam_ray.search.sweep.merging import Push
 from tests.endpoint import error
 from tests.sweep import shop

@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from beam_ray import BEAMConfig, InputError, Topology
-from beam_ray.team.plan import Call, Edge, Plan, Stop
-from beam_ray.team.storage import load_team, plan_from_json, plan_to_json, save_team
-from beam_ray.team.team import Team
-from beam_ray.team.voting import tally
+from beam_ray.core.plan import Call, Edge, Plan, Stop
+from beam_ray.programs.team.storage import load_team, plan_from_json, plan_to_json, save_team
+from beam_ray.programs.team.team import Team
+from beam_ray.programs.team.voting import tally
 
 
 def team_of(*counts, **config):

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from beam_ray import AgentGraph, AgentNode, BaseLLM, BEAMConfig, FakeLLM, InputError, LLMRegistry
-from beam_ray.team.storage import load_team, team_to_json
+from beam_ray.programs.team.storage import load_team, team_to_json
 
 CLEAN = """\
 llm: {model_name: small, base_url: "http://127.0.0.1:1/v1", temperature: 0.5, options: {top_p: 0.9}}

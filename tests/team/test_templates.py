@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from beam_ray import AgentNode, InputError, PromptRegistry, PromptSet
-from beam_ray.team.template import Template
+from beam_ray.programs.team.template import Template
 
 
 @pytest.mark.parametrize(

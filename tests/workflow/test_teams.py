@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from beam_ray import AgentGraph, AgentNode, BEAMConfig, CallFailed, EndpointError, InputError
-from beam_ray.fingerprints import fingerprint
+from beam_ray.utils.fingerprints import fingerprint
 from beam_ray.workflow import Continue, Workflow, WorkflowFailed, ref, sequence, step
 from tests.endpoint import error, prompt_of
 

@@ -10,11 +10,11 @@ from langchain_core.messages.ai import UsageMetadata
 from langchain_core.outputs import ChatGeneration, ChatResult
 from pydantic import Field, PrivateAttr
 
-from beam_ray.commands.inputs import TeamSource, digest, team_from
+from beam_ray.api.graph import AgentGraph
+from beam_ray.api.inputs import TeamSource, digest, team_from
+from beam_ray.core.errors import InputError
 from beam_ray.engine.runner import Answer
-from beam_ray.errors import InputError
-from beam_ray.graph import AgentGraph
-from beam_ray.team.conversation import conversation_to_task
+from beam_ray.programs.team.conversation import conversation_to_task
 
 
 class BeamChatModel(BaseChatModel):

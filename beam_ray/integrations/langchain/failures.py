@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 
-from beam_ray.errors import BeamRayError, CallFailed, EndpointError, RateLimited, TryAgain, Unreachable
-from beam_ray.llm.responses import Refusal
+from beam_ray.core.errors import BeamRayError, CallFailed, EndpointError, RateLimited, TryAgain, Unreachable
+from beam_ray.models.responses import Refusal
 
 # By name, since each provider's SDK has classes of its own, and none of them need be installed.
 _NOT_CONNECTED = re.compile(r"ConnectError|ConnectionRefusedError|ClientConnectorError")

@@ -13,8 +13,8 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable
 from pydantic_core import to_jsonable_python
 
-from beam_ray.errors import InputError
-from beam_ray.fingerprints import fingerprint
+from beam_ray.core.errors import InputError
+from beam_ray.utils.fingerprints import fingerprint
 
 RunnableSource = Runnable | Callable[[], Runnable]
 

@@ -12,12 +12,12 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import merge_configs
 from langgraph.pregel import Pregel
 
-from beam_ray.commands.inputs import digest
-from beam_ray.errors import InputError
-from beam_ray.fingerprints import fingerprint
+from beam_ray.api.inputs import digest
+from beam_ray.core.errors import InputError
 from beam_ray.integrations.langchain.source import as_json_or_text, describe, text_of
 from beam_ray.integrations.langgraph.nodes import MASKS, actions_of, beam_nodes
-from beam_ray.thinking import without_thinking
+from beam_ray.models.thinking import without_thinking
+from beam_ray.utils.fingerprints import fingerprint
 
 USUAL_OUTPUTS = ("answer", "output", "result", "messages")
 Output = str | Callable[[Any], Any]

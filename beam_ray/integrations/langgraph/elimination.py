@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from beam_ray.commands.inputs import budget_of
+from beam_ray.api.inputs import budget_of
+from beam_ray.core.plan import Call, Plan
 from beam_ray.search.baseline import measure_baseline
 from beam_ray.search.conclusion import conclude
 from beam_ray.search.evaluator import Evaluator
@@ -14,14 +15,13 @@ from beam_ray.search.racing import race
 from beam_ray.search.space import Space
 from beam_ray.search.strategies.descent import descend
 from beam_ray.search.verification import verify
-from beam_ray.team.plan import Call, Plan
 
 if TYPE_CHECKING:
     from beam_ray.data.cases import Case
     from beam_ray.integrations.langgraph.lab import GraphLab
+    from beam_ray.programs.team.config import OptimizationConfig
     from beam_ray.search.finding import Finding
     from beam_ray.search.verdict import Verdict
-    from beam_ray.team.config import OptimizationConfig
 
 CLIMBS, FINALISTS = 3, 2
 

@@ -12,18 +12,18 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 
+from beam_ray.core.errors import BudgetExhausted, CallFailed, InputError
+from beam_ray.core.plan import Call, Plan
 from beam_ray.engine.agent import Agent
 from beam_ray.engine.gate import Gate, Tab
 from beam_ray.engine.ledger import Bill
 from beam_ray.engine.runner import Answer, Job, Runner
 from beam_ray.engine.scheduler import Memo, Turn
-from beam_ray.errors import BudgetExhausted, CallFailed, InputError
 from beam_ray.integrations.langchain.failures import causes_of, endpoint_failure
 from beam_ray.integrations.langgraph.app import App
 from beam_ray.integrations.langgraph.meter import Meter, metering
-from beam_ray.llm.base import Reply
-from beam_ray.team.plan import Call, Plan
-from beam_ray.team.team import Team
+from beam_ray.models.base import Reply
+from beam_ray.programs.team.team import Team
 
 # A node that ends a loop may be the one that is skipped. Such a run stops at this multiple of the longest full one.
 RUNAWAY = 3

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 from langgraph.pregel import Pregel
 
-from beam_ray.errors import InputError
-from beam_ray.graph import AgentGraph
+from beam_ray.api.graph import AgentGraph
+from beam_ray.core.errors import InputError
 from beam_ray.integrations.langgraph.nodes import MASKS, WEIGHTS, beam_nodes, mask_in_force
 from beam_ray.integrations.langgraph.plan import SkipPlan
 

@@ -9,8 +9,8 @@ from uuid import UUID, uuid4
 
 from langchain_core.outputs import LLMResult
 
+from beam_ray.core.errors import CallFailed
 from beam_ray.engine.agent import TOKENS_PER_MESSAGE, TOKENS_PER_REQUEST
-from beam_ray.errors import CallFailed
 from beam_ray.integrations.langchain.callbacks import LangChainCallbackHandler
 from beam_ray.integrations.langchain.failures import endpoint_failure
 from beam_ray.integrations.langgraph.nodes import speaking

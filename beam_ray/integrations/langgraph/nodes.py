@@ -18,7 +18,7 @@ from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.pregel import Pregel
 
-from beam_ray.errors import InputError
+from beam_ray.core.errors import InputError
 
 MASKS, WEIGHTS = "beam_masks", "beam_weights"
 speaking: ContextVar[str | None] = ContextVar("beam_node", default=None)  # whose tokens a model call uses

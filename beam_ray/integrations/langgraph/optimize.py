@@ -13,25 +13,25 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.pregel import Pregel
 from pydantic import ValidationError
 
-from beam_ray.commands.inputs import DataSource, Examples, budget_of, digest, paths_among, settings_from
-from beam_ray.commands.workspace import claim
+from beam_ray.api.inputs import DataSource, Examples, budget_of, digest, paths_among, settings_from
+from beam_ray.api.runtime import prepare
+from beam_ray.api.workspace import claim
+from beam_ray.core.errors import InputError
+from beam_ray.core.plan import Call, Plan
 from beam_ray.data.cases import distinct, read_cases
 from beam_ray.engine.gate import Gate
 from beam_ray.engine.store import Store
-from beam_ray.errors import InputError
 from beam_ray.integrations.langgraph.app import App, Output
 from beam_ray.integrations.langgraph.lab import GraphLab
 from beam_ray.integrations.langgraph.meter import OTHERS
 from beam_ray.integrations.langgraph.plan import SkipPlan
 from beam_ray.integrations.langgraph.report import report_of
-from beam_ray.llm.config import LLMConfig
-from beam_ray.loops import run_sync
-from beam_ray.runtime import prepare
-from beam_ray.team.config import BEAMConfig, OptimizationConfig
-from beam_ray.team.node import AgentNode
-from beam_ray.team.plan import Call, Plan
-from beam_ray.team.storage import explain
-from beam_ray.team.team import Team
+from beam_ray.models.config import LLMConfig
+from beam_ray.programs.team.config import BEAMConfig, OptimizationConfig
+from beam_ray.programs.team.node import AgentNode
+from beam_ray.programs.team.storage import explain
+from beam_ray.programs.team.team import Team
+from beam_ray.utils.loops import run_sync
 
 SETTINGS = ("budget_tokens", "budget_usd", "max_loss", "cost_weight", "minimize", "seed")
 RUNS_AT_ONCE = 16

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from beam_ray.errors import InputError
-from beam_ray.files import check_format, read_json, write_json
+from beam_ray.core.errors import InputError
+from beam_ray.utils.files import check_format, read_json, write_json
 
 FORMAT, FORMAT_VERSION = "beam-ray skip plan", 1
 

@@ -9,10 +9,10 @@ from beam_ray.report.content import build_report
 from beam_ray.report.summary import money, points, possible_loss
 
 if TYPE_CHECKING:
-    from beam_ray.commands.inputs import Examples
+    from beam_ray.api.inputs import Examples
     from beam_ray.integrations.langgraph.lab import GraphLab
+    from beam_ray.programs.team.config import OptimizationConfig
     from beam_ray.search.finding import Finding
-    from beam_ray.team.config import OptimizationConfig
 
 # The parts of a team's report that mean the same for a graph.
 _SHARED = (

@@ -7,8 +7,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from beam_ray.core.plan import Plan
 from beam_ray.search.evaluator import Evaluator
-from beam_ray.team.plan import Plan
 
 Logits = dict[str, float]  # by the names that EdgeDistribution gives them
 

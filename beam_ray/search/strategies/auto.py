@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
+from beam_ray.core.plan import Call, Plan
 from beam_ray.search import shapes, strategies
 from beam_ray.search.evaluator import Evaluator
 from beam_ray.search.intervals import mean_and_error
@@ -13,7 +14,6 @@ from beam_ray.search.racing import STAGES, promise, race
 from beam_ray.search.strategies import Training
 from beam_ray.search.strategies.descent import descend
 from beam_ray.search.verdict import WORTH_CHANGING
-from beam_ray.team.plan import Call, Plan
 
 MOST_KINDS = 10  # of voters, and of readers
 DRAFTS = (3, 6)

@@ -6,13 +6,13 @@ from collections import defaultdict
 
 import numpy as np
 
+from beam_ray.core.plan import DECISION, Call, Edge, Plan
 from beam_ray.search.distribution import EdgeDistribution, name_of
 from beam_ray.search.evaluator import Evaluator
 from beam_ray.search.intervals import Floats
 from beam_ray.search.strategies import Logits, Training
 from beam_ray.search.strategies.prune import LEARNING_SHARE, cuts, race_cuts
 from beam_ray.search.worth import MOST_PLANS, Worth, infer_worth
-from beam_ray.team.plan import DECISION, Call, Edge, Plan
 
 DRAWS = 200
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from beam_ray.core.plan import Call, Edge, Plan
 from beam_ray.search.evaluator import Evaluator
 from beam_ray.search.intervals import mean_and_error
 from beam_ray.search.racing import STAGES
-from beam_ray.team.plan import Call, Edge, Plan
 
 Move = tuple[frozenset[Edge], frozenset[Call]]  # what it takes out
 GENERATIONS, MOST_MOVES = 6, 40

@@ -5,11 +5,11 @@ from __future__ import annotations
 from itertools import combinations
 from statistics import fmean
 
+from beam_ray.core.plan import Call, Plan
 from beam_ray.search.evaluator import Evaluator
 from beam_ray.search.strategies import Training
 from beam_ray.search.strategies.policy import reinforce
 from beam_ray.search.strategies.prune import LEARNING_SHARE, Ranking, cut, race_cuts
-from beam_ray.team.plan import Call, Plan
 
 # The share of calls to drop, and then of the remaining messages to cut.
 RATES = [

@@ -7,11 +7,11 @@ from collections.abc import Collection
 import numpy as np
 import torch
 
+from beam_ray.core.plan import Plan
 from beam_ray.search.distribution import EdgeDistribution
 from beam_ray.search.evaluator import Evaluator
 from beam_ray.search.evidence import SCORE
 from beam_ray.search.strategies import Training
-from beam_ray.team.plan import Plan
 
 MOST_RUNS = 3000  # when replies are free, time is the limit
 

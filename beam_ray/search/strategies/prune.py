@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from beam_ray.core.plan import Call, Edge, Plan
 from beam_ray.search.evaluator import Evaluator
 from beam_ray.search.racing import race
 from beam_ray.search.strategies import Training
 from beam_ray.search.strategies.policy import reinforce
-from beam_ray.team.plan import Call, Edge, Plan
 
 Ranking = Mapping[Edge | Call, float]
 LEARNING_SHARE = 0.4

@@ -14,7 +14,7 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from beam_ray.team.config import OptimizationConfig
+    from beam_ray.programs.team.config import OptimizationConfig
 
 Logits = dict[str, float]
 

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, get_args
 
 from pydantic import ValidationError
 
-from beam_ray.errors import InputError
-from beam_ray.llm.config import Settings
-from beam_ray.team.config import OptimizationConfig, StrategyName
-from beam_ray.team.storage import explain
+from beam_ray.core.errors import InputError
+from beam_ray.models.config import Settings
+from beam_ray.programs.team.config import OptimizationConfig, StrategyName
+from beam_ray.programs.team.storage import explain
 
 if TYPE_CHECKING:
     import optuna

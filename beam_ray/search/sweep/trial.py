@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from beam_ray.core.plan import Plan
 from beam_ray.engine.runner import Answer, Job
 from beam_ray.search.evaluator import Evaluator
 from beam_ray.search.evidence import TOKENS, Evidence
@@ -15,7 +16,6 @@ from beam_ray.search.racing import STAGES
 from beam_ray.search.run import explore
 from beam_ray.search.strategies import Training
 from beam_ray.search.sweep.merging import Pusher, exchange_for
-from beam_ray.team.plan import Plan
 
 RUNGS = STAGES[1:]  # on fewer cases than these, a weak trial cannot be told from an unlucky one
 LEADERS = 5  # the best plans that a trial has met, which it proposes even if it is stopped

@@ -1,0 +1,55 @@
+"""`run --task`: answer one question, and store nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from beam_ray.api.inputs import budget_of, settings_from
+from beam_ray.api.progress import Progress, Watcher, watched
+from beam_ray.api.runtime import Runtime, running
+from beam_ray.core.errors import InputError
+from beam_ray.data.cases import as_text
+from beam_ray.engine.runner import Answer, Job
+from beam_ray.programs.team.team import Team
+from beam_ray.search.driver import Status
+from beam_ray.utils.loops import run_sync
+
+
+def question(team: Team, task: str, fields: Sequence[str] = ()) -> dict[str, str]:
+    """The inputs for a task and its NAME=VALUE fields, checked against the team's prompts."""
+    if not task.strip():
+        raise InputError("--task: it is empty. Give the question, in quotes.")
+    inputs = {}
+    for field in fields:
+        name, equals, value = field.partition("=")
+        if not (name and equals):
+            raise InputError(f"--field: {field!r} is not NAME=VALUE.")
+        inputs[name] = as_text(value)
+    inputs["task"] = as_text(task)
+    try:
+        team.check_inputs(inputs)
+    except InputError as error:
+        raise InputError(f"{error} With --task, give a variable as --field NAME=VALUE.") from None
+    return inputs
+
+
+def ask(
+    team: Team,
+    inputs: dict[str, str],
+    *,
+    budget_tokens: int | None = None,
+    budget_usd: float | None = None,
+    runtime: str | None = None,
+    address: str | None = None,
+    progress: Watcher | None = None,
+) -> Answer:
+    budget = budget_of(settings_from({"budget_tokens": budget_tokens, "budget_usd": budget_usd}))
+
+    def by_calls(status: Status) -> Progress:
+        return Progress("answering", status.calls / len(team.plan.turns), status.spent)
+
+    async def answer(started: Runtime) -> Answer:
+        return await watched(started.driver.answer(Job(inputs)), started.driver, progress, by_calls)
+
+    with running(team, runtime, address, nodes=team.speakers(team.plan), budget=budget, store=None) as started:
+        return run_sync(answer(started))

@@ -1,0 +1,108 @@
+"""Everything that a command is given, read and checked before any model call."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic import ValidationError
+
+from beam_ray.api.graph import AgentGraph
+from beam_ray.core.errors import InputError
+from beam_ray.data.cases import Case, distinct, read_cases
+from beam_ray.engine.ledger import Budget
+from beam_ray.programs.team.config import BEAMConfig, OptimizationConfig
+from beam_ray.programs.team.storage import explain, load_team, moved_to
+from beam_ray.programs.team.team import Team
+
+TeamSource = str | Path | BEAMConfig | AgentGraph | Team
+DataSource = str | Path | Iterable[Mapping[str, Any]]
+
+
+def team_from(source: TeamSource, base_url: str | None = None) -> Team:
+    if isinstance(source, BEAMConfig):
+        source = Team.build(source)
+    team = source.team if isinstance(source, AgentGraph) else source if isinstance(source, Team) else load_team(source)
+    return moved_to(team, base_url) if base_url else team
+
+
+def settings_from(given: Mapping[str, Any], team: Team | None = None) -> OptimizationConfig:
+    """The team's own settings, under those that were given."""
+    own = team.config.optimization.model_dump(exclude_unset=True) if team else {}
+    try:
+        return OptimizationConfig.model_validate(own | {k: value for k, value in given.items() if value is not None})
+    except ValidationError as error:
+        raise InputError(explain(error, OptimizationConfig)) from None
+
+
+def budget_of(settings: OptimizationConfig) -> Budget:
+    return Budget(settings.budget_tokens, settings.budget_usd)
+
+
+def paths_among(*sources: object) -> list[Path]:
+    return [Path(source) for source in sources if isinstance(source, str | os.PathLike)]
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode(errors="surrogatepass")).hexdigest()
+
+
+class Rows:
+    """Checked cases, which can be read more than once. A file is streamed each time."""
+
+    def __init__(
+        self, team: Team, data: DataSource, task_field: str | None = None, answer_field: str | None = None
+    ) -> None:
+        self._fields = {"task_field": task_field, "answer_field": answer_field}
+        self._data = data if isinstance(data, str | os.PathLike) else list(data)
+        self.name = "the data" if isinstance(self._data, list) else str(data)
+        # A function may read a task or may not, so for a team with one the data decides.
+        self._need_task = self._offers_task() if team.fields is None else "task" in team.fields
+        self.count, content, checked = 0, hashlib.sha256(), set()
+        for case in self:
+            self.count += 1
+            content.update(f"{case.key}{case.answer}\0".encode())
+            try:
+                if (names := tuple(case.inputs)) not in checked:
+                    team.check_inputs(names)
+                    checked.add(names)
+                if case.answer is not None and team.scorer:
+                    team.scorer.check_label(case.answer)
+            except InputError as error:
+                raise InputError(f"{self.name}, row {self.count}: {error}") from None
+        self.signature = content.hexdigest()
+
+    def __iter__(self) -> Iterator[Case]:
+        return read_cases(self._data, need_task=self._need_task, **self._fields)
+
+    def _offers_task(self) -> bool:
+        try:
+            return bool(next(read_cases(self._data, need_task=True, **self._fields)))
+        except InputError:
+            return False
+
+
+class Examples(NamedTuple):
+    """The cases that count as evidence: distinct, and all labelled or none."""
+
+    cases: list[Case]
+    duplicates: int
+    unlabelled: int  # left out, because others have labels
+    signature: str
+
+
+def examples_for(
+    team: Team, data: DataSource, task_field: str | None = None, answer_field: str | None = None
+) -> Examples:
+    rows = Rows(team, data, task_field, answer_field)
+    try:
+        cases = distinct(rows, team.fields)
+    except InputError as error:
+        raise InputError(f"{rows.name}: {error}") from None
+    usable = [case for case in cases if case.answer is not None] or cases
+    if usable[0].answer is None and team.scorer and team.scorer.name == "contains":
+        raise InputError(f"{rows.name}: the scorer contains needs an answer column. Add one, or use f1 or judge.")
+    return Examples(usable, rows.count - len(cases), len(cases) - len(usable), rows.signature)

@@ -1,0 +1,133 @@
+"""`optimize`: from a team and examples to a cheaper team and a report."""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from beam_ray.api.inputs import (
+    DataSource,
+    Examples,
+    TeamSource,
+    budget_of,
+    digest,
+    examples_for,
+    paths_among,
+    settings_from,
+    team_from,
+)
+from beam_ray.api.progress import Watcher, watched
+from beam_ray.api.runtime import Runtime, prepare, running
+from beam_ray.api.workspace import Workspace, claim
+from beam_ray.core.errors import BeamRayError, InputError
+from beam_ray.engine.ledger import Bill
+from beam_ray.programs.team.config import OptimizationConfig
+from beam_ray.programs.team.storage import save_team, team_to_json
+from beam_ray.programs.team.team import Team
+from beam_ray.report.content import build_report
+from beam_ray.report.page import write_page
+from beam_ray.utils.files import read_json, write_json
+from beam_ray.utils.loops import run_sync
+
+if TYPE_CHECKING:
+    from beam_ray.search.finding import Finding
+    from beam_ray.search.strategies import Training
+
+RESULTS = ("team.json", "report.json", "report.html", "frontier")
+
+
+def optimize(
+    team: TeamSource,
+    data: DataSource,
+    out: str | Path,
+    *,
+    runtime: str | None = None,
+    address: str | None = None,
+    base_url: str | None = None,
+    task_field: str | None = None,
+    answer_field: str | None = None,
+    progress: Watcher | None = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Write team.json, report.json and report.html to `out`, and return the report.
+
+    `settings` are those of OptimizationConfig. One of `budget_tokens` and `budget_usd` is required.
+    """
+    written = team_from(team, base_url)
+    chosen = checked_settings(written, settings)
+    examples = examples_for(written, data, task_field, answer_field)
+    with claim_folder(Path(out), team, data) as workspace:
+        finding, spent = find_plan(written, examples, chosen, workspace.store, runtime, address, progress)
+        report = build_report(written, examples, chosen, finding, spent)
+        return publish(workspace, written, finding, report, digest(examples.signature, chosen))
+
+
+def checked_settings(team: Team, given: dict[str, Any]) -> OptimizationConfig:
+    settings = settings_from(given, team)
+    if not budget_of(settings):
+        raise InputError("a search needs a budget. Give --budget-tokens or --budget-usd; --dry-run suggests one.")
+    team_to_json(team)  # what cannot be saved should fail before it is paid for
+    return settings
+
+
+def claim_folder(out: Path, *sources: object) -> AbstractContextManager[Workspace]:
+    return claim(out / "store", [out / name for name in RESULTS], paths_among(*sources))
+
+
+def search_runtime(
+    team: Team, settings: OptimizationConfig, store: Path, runtime: str | None, address: str | None
+) -> AbstractContextManager[Runtime]:
+    prepare(team.nodes, need_prices=settings.minimize == "cost")
+    return running(team, runtime, address, nodes=team.nodes, budget=budget_of(settings), store=store)
+
+
+def find_plan(
+    team: Team,
+    examples: Examples,
+    settings: OptimizationConfig,
+    store: Path,
+    runtime: str | None = None,
+    address: str | None = None,
+    progress: Watcher | None = None,
+    training: Training | None = None,
+) -> tuple[Finding, Bill]:
+    async def find(started: Runtime) -> tuple[Finding, Bill]:
+        driver = started.driver
+        finding = await watched(driver.search(examples.cases, settings, training), driver, progress)
+        return finding, (await driver.status()).spent
+
+    with search_runtime(team, settings, store, runtime, address) as started:
+        return run_sync(find(started))
+
+
+def publish(
+    workspace: Workspace, team: Team, finding: Finding, report: dict[str, Any], signature: str
+) -> dict[str, Any]:
+    out = workspace.folder.parent
+    _refuse_to_forget(out, report)
+    if previous := workspace.make_way(digest(team_to_json(replace(team, plan=finding.plan)), signature)):
+        report["warnings"].append(f"The folder's earlier result was moved to {previous}.")
+    for stale in (out / "frontier").glob("[0-9][0-9].json"):
+        stale.unlink()
+    for number, (point, entry) in enumerate(zip(finding.frontier, report["frontier"], strict=True), 1):
+        entry["file"] = f"frontier/{number:02}.json"
+        save_team(replace(team, plan=point.plan), out / entry["file"])
+    save_team(replace(team, plan=finding.plan), out / "team.json")
+    write_json(out / "report.json", report)
+    write_page(report, out / "report.html")
+    return report
+
+
+def _refuse_to_forget(out: Path, report: dict[str, Any]) -> None:
+    """A search that the folder's past spending has starved does not replace one that had its evidence."""
+    if report["verdict"] == "adopted" or not (out / "report.json").exists():
+        return
+    with suppress(InputError, KeyError):
+        earlier = read_json(out / "report.json")
+        if earlier["verdict"] == "adopted" and 2 * report["cases"] < min(earlier["cases"], report["data"]["usable"]):
+            raise BeamRayError(
+                f"{out} has spent {report['spent_tokens']:,} tokens, which leaves too little of the budget for another "
+                "search. Its earlier result stands. Raise the budget, or choose another --out."
+            )

@@ -1,0 +1,42 @@
+"""Telling the caller how a command is getting on."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple, TypeVar
+
+from beam_ray.engine.ledger import Bill
+from beam_ray.search.driver import Driver, Status
+
+T = TypeVar("T")
+
+
+class Progress(NamedTuple):
+    phase: str
+    done: float  # from 0 to 1: of the rows, or of a search's budget
+    spent: Bill
+
+
+Watcher = Callable[[Progress], None]
+
+
+def by_budget(status: Status) -> Progress:
+    return Progress(status.phase, 1 - status.share_left, status.spent)
+
+
+async def watched(
+    work: Awaitable[T], driver: Driver, watcher: Watcher | None, read: Callable[[Status], Progress] = by_budget
+) -> T:
+    async def watch(watcher: Watcher) -> None:
+        while True:
+            watcher(read(await driver.status()))
+            await asyncio.sleep(0.25)
+
+    watching = watcher and asyncio.create_task(watch(watcher))
+    try:
+        return await work
+    finally:
+        if watching:
+            watching.cancel()
+            await asyncio.gather(watching, return_exceptions=True)

@@ -1,0 +1,116 @@
+"""`run`: answer a file of tasks."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from beam_ray.api.answer_file import row_of, row_writer
+from beam_ray.api.batch import answer_all
+from beam_ray.api.inputs import (
+    DataSource,
+    Rows,
+    TeamSource,
+    budget_of,
+    digest,
+    paths_among,
+    settings_from,
+    team_from,
+)
+from beam_ray.api.progress import Progress, Watcher, watched
+from beam_ray.api.runtime import Runtime, running
+from beam_ray.api.workspace import claim
+from beam_ray.core.errors import InputError
+from beam_ray.engine.ledger import Bill
+from beam_ray.engine.runner import Answer, Job
+from beam_ray.search.driver import Status
+from beam_ray.utils.files import replacing
+from beam_ray.utils.loops import run_sync
+
+
+@dataclass
+class RunSummary:
+    rows: int = 0
+    scored: int = 0
+    total_score: float = 0.0
+    failures: Counter[str] = field(default_factory=Counter)  # rows, by the agent that failed
+    over_budget: int = 0
+    first_error: str | None = None
+    cut: Counter[str] = field(default_factory=Counter)  # replies that ran into max_tokens, by agent
+    unmetered: set[str] = field(default_factory=set)  # agents that reported no usage
+    tokens: int = 0  # of all the answers, stored replies included
+    paid: Bill = field(default_factory=Bill)  # this time
+    spent: Bill = field(default_factory=Bill)  # by all runs with this --out
+    previous: Path | None = None  # where a different run's answers were moved to
+
+    @property
+    def failed(self) -> int:
+        return self.failures.total() + self.over_budget
+
+    @property
+    def score(self) -> float | None:
+        return self.total_score / self.scored if self.scored else None
+
+
+def run(
+    team: TeamSource,
+    data: DataSource,
+    out: str | Path,
+    *,
+    budget_tokens: int | None = None,
+    budget_usd: float | None = None,
+    runtime: str | None = None,
+    address: str | None = None,
+    base_url: str | None = None,
+    task_field: str | None = None,
+    answer_field: str | None = None,
+    progress: Watcher | None = None,
+) -> RunSummary:
+    """Write a line to `out` for each row, in order. Replies are kept in `<out>.store`, for a second run."""
+    loaded, out, summary = team_from(team, base_url), Path(out), RunSummary()
+    budget = budget_of(settings_from({"budget_tokens": budget_tokens, "budget_usd": budget_usd}))
+    rows = Rows(loaded, data, task_field, answer_field)
+    if out.exists() and not out.is_file():
+        raise InputError(f"--out: {out} is not a file. Name one, such as answers.jsonl.")
+    nodes = loaded.speakers(loaded.plan) + ([loaded.judge] if loaded.judge else [])
+    signature = digest(rows.signature, loaded.plan.edges, loaded.plan.stop, [node.signature for node in nodes])
+
+    def count(answer: Answer) -> None:
+        summary.rows += 1
+        summary.tokens += answer.cost.tokens
+        summary.paid = summary.paid.plus(answer.paid)
+        summary.scored += answer.score is not None
+        summary.total_score += answer.score or 0.0
+        summary.first_error = summary.first_error or answer.error
+        if answer.failed_agent:
+            summary.failures[answer.failed_agent] += 1
+        summary.over_budget += bool(answer.error and not answer.failed_agent)
+        for call, reply, _ in answer.turns:
+            if reply.cut:
+                summary.cut[loaded.node(call).id] += 1
+            if reply.estimated:
+                summary.unmetered.add(loaded.node(call).id)
+
+    def by_rows(status: Status) -> Progress:
+        return Progress(f"{summary.rows:,} of {rows.count:,} rows", summary.rows / rows.count, status.spent)
+
+    async def answer_rows(started: Runtime) -> None:
+        driver = started.driver
+        with replacing(out) as file:
+            write = row_writer(file, out.suffix)
+
+            def take(job: Job, answer: Answer) -> None:
+                write(row_of(loaded, job, answer))
+                count(answer)
+
+            await watched(answer_all(driver, map(Job.of, rows), budget, take), driver, progress, by_rows)
+            summary.spent = (await driver.status()).spent
+            summary.previous = workspace.make_way(signature)
+
+    with (
+        claim(out.with_name(f"{out.name}.store"), [out], paths_among(team, data)) as workspace,
+        running(loaded, runtime, address, nodes=nodes, budget=budget, store=workspace.store) as started,
+    ):
+        run_sync(answer_rows(started))
+    return summary

@@ -1,0 +1,126 @@
+"""Where a team runs: on Ray or in this process."""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Self, cast
+
+from beam_ray.core.errors import BeamRayError, InputError
+from beam_ray.engine.ledger import Budget
+from beam_ray.programs.team.node import AgentNode
+from beam_ray.programs.team.team import Team
+from beam_ray.search.driver import Driver
+from beam_ray.utils.loops import PerLoop, run_sync
+
+
+def on_ray(runtime: str | None) -> bool:
+    """Ray if it is asked for, or if nothing is and this process is connected to it."""
+    if runtime not in (None, "ray", "local"):
+        raise InputError(f'runtime: {runtime!r} is not known. Use "ray" or "local".')
+    return runtime == "ray" if runtime else "ray" in sys.modules and sys.modules["ray"].is_initialized()
+
+
+def ensure_ray() -> None:
+    """Connect for the rest of the process, starting an embedded cluster if there is none."""
+    import atexit
+
+    from beam_ray.actors.cluster import connected
+
+    if not on_ray(None):
+        stack = ExitStack()
+        stack.enter_context(connected())
+        atexit.register(stack.close)
+
+
+class Runtime:
+    """A team that is ready to answer. `nodes` are those that will be called: by default, what its plan needs.
+
+    Without a store or a budget it serves any number of event loops. With either, it serves one.
+    """
+
+    def __init__(
+        self,
+        team: Team,
+        runtime: str | None = None,
+        *,
+        nodes: Sequence[AgentNode] | None = None,
+        budget: Budget | None = None,
+        store: Path | None = None,
+    ) -> None:
+        nodes, budget = team.speakers(team.plan) if nodes is None else nodes, budget or Budget()
+        prepare(nodes, need_prices=budget.usd is not None)
+        self._remote, self._stateful = None, None
+        if on_ray(runtime):
+            from beam_ray.actors.driver import RemoteDriver
+
+            ensure_ray()
+            self._remote = RemoteDriver(team, nodes, budget, store and store.absolute())
+        elif store or budget:
+            self._stateful = Driver(team, budget, store)
+        self._stateless = PerLoop(partial(Driver, team, budget))
+        self._has_store = store is not None
+
+    @property
+    def driver(self) -> Driver:
+        return cast(Driver, self._remote or self._stateful or self._stateless.get())
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether its actors went with a Ray session that has ended."""
+        return self._remote is not None and not self._remote.is_of_this_session()
+
+    def close(self) -> None:
+        if self._has_store:
+            self._has_store = False
+            with suppress(BeamRayError, TimeoutError):  # what was paid for is on disk already
+                run_sync(asyncio.wait_for(self.driver.close(), 5))
+        if self._remote and not self.is_stale:
+            self._remote.kill()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def prepare(nodes: Sequence[AgentNode], need_prices: bool = False) -> None:
+    """Refuse a missing key or an unknown price before anything is spent."""
+    for node in nodes:
+        if node.execute_fn:
+            getattr(node.execute_fn, "prepare_models", lambda: None)()  # a workflow has agents of its own
+            continue
+        try:
+            node.llm.prepare()
+        except InputError as error:
+            raise InputError(f"agent {node.id}: {error}") from None
+        if need_prices and not node.tariff:
+            raise InputError(
+                f"agent {node.id}: the price of {node.settings.model_name or 'its model'} is not known. Give it in "
+                "dollars per million tokens, as llm: {price: {input: 0.15, output: 0.60}}."
+            )
+
+
+@contextmanager
+def running(
+    team: Team,
+    runtime: str | None,
+    address: str | None = None,
+    *,
+    nodes: Sequence[AgentNode],
+    budget: Budget,
+    store: Path | None,
+) -> Iterator[Runtime]:
+    """A Runtime for one command. A cluster that it had to start or join is left again at the end."""
+    prepare(nodes, need_prices=budget.usd is not None)  # before Ray takes seconds to start
+    with ExitStack() as stack:
+        if on_ray(runtime or ("ray" if address else None)):
+            from beam_ray.actors.cluster import connected
+
+            stack.enter_context(connected(address))
+        yield stack.enter_context(Runtime(team, runtime, nodes=nodes, budget=budget, store=store))

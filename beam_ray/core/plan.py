@@ -1,0 +1,144 @@
+"""A plan says which part of a team runs."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from graphlib import TopologicalSorter
+from typing import Any, Literal, NamedTuple
+
+Decision = Literal["reference", "majority", "direct"]
+
+
+class Call(NamedTuple):
+    """One agent's turn in one round. Both count from 0."""
+
+    round: int
+    agent: int
+
+
+DECISION = Call(-1, -1)  # the target of the decision's inputs, and under `reference` a call of its own
+
+
+class Edge(NamedTuple):
+    """`target` reads the reply of `source`."""
+
+    source: Call
+    target: Call
+
+    @property
+    def kind(self) -> str:
+        if self.target == DECISION:
+            return "decision"
+        return "spatial" if self.source.round == self.target.round else "temporal"
+
+
+class Stop(NamedTuple):
+    """Ask the panel in order, and answer as soon as one answer is `lead` votes ahead. Failing that, decide as usual."""
+
+    panel: tuple[Call, ...]
+    lead: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Immutable and hashable. Messages that cannot reach the decision are dropped, so equal behaviour is equal."""
+
+    messages: frozenset[Edge]
+    heard: tuple[Call, ...]  # what the decision reads; a tied vote goes to the earliest
+    decision: Decision
+    stop: Stop | None = None
+    # Every call that may run, each after those that it reads.
+    reads: dict[Call, tuple[Call, ...]] = field(init=False, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        if not self.heard or (self.decision == "direct" and len(self.heard) > 1):
+            raise ValueError("the decision must read a call, and a direct one reads exactly one")
+        if self.stop and not 1 <= self.stop.lead <= len(self.stop.panel):
+            raise ValueError("the lead must be between 1 and the size of the panel")
+        sources = defaultdict(list)
+        for source, target in self.messages:
+            sources[target].append(source)
+        reads: dict[Call, tuple[Call, ...]] = {}
+        waiting = [*self.heard, *(self.stop.panel if self.stop else ())]
+        while waiting:
+            if (call := waiting.pop()) not in reads:
+                reads[call] = tuple(sorted(sources[call]))
+                waiting += reads[call]
+        order = TopologicalSorter(dict(sorted(reads.items()))).static_order()  # a cycle raises CycleError, a ValueError
+        self.__dict__["reads"] = {call: reads[call] for call in order}
+        self.__dict__["messages"] = frozenset(edge for edge in self.messages if edge.target in reads)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Plan, (self.messages, self.heard, self.decision, self.stop)
+
+    @cached_property
+    def edges(self) -> tuple[Edge, ...]:
+        """The messages, then the decision's inputs."""
+        return (*sorted(self.messages), *(Edge(call, DECISION) for call in self.heard))
+
+    @cached_property
+    def turns(self) -> dict[Call, tuple[Call, ...]]:
+        """`reads`, with the decision's own call if it makes one."""
+        return self.reads | ({DECISION: self.heard} if self.decision == "reference" else {})
+
+    @cached_property
+    def agents(self) -> frozenset[int]:
+        return frozenset(call.agent for call in self.reads)
+
+    @cached_property
+    def polls_its_voters(self) -> bool:
+        """Whether the stopping rule asks just those who vote, in whatever order."""
+        return self.decision == "majority" and self.stop is not None and set(self.stop.panel) == set(self.heard)
+
+    def is_cascade_of(self, other: Plan) -> bool:
+        """Whether this is the other plan and a stopping rule, so that the two differ only where the rule fires."""
+        same = (self.reads, self.heard, self.decision) == (other.reads, other.heard, other.decision)
+        return same and self.stop is not None and other.stop is None
+
+    @cached_property
+    def certain(self) -> list[Call]:
+        """The calls that run whatever the replies are."""
+        return self.needed_for(self.stop.panel[: self.stop.lead] if self.stop else self.heard)
+
+    @cached_property
+    def depth(self) -> int:
+        """The longest chain of calls that a task can wait for."""
+        waves = [self.heard]
+        if self.stop:
+            panel, lead = self.stop
+            waves = [panel[:lead], *((call,) for call in panel[lead:]), self.heard]
+        ends: dict[Call, int] = {}
+        now = 0
+        for wave in waves:
+            for call in self.needed_for(wave):
+                ends.setdefault(call, max([now, *(ends[source] for source in self.reads[call])]) + 1)
+            now = max(ends.values())
+        return now + (self.decision == "reference")
+
+    def needed_for(self, calls: tuple[Call, ...]) -> list[Call]:
+        """These calls and all that they depend on, in running order."""
+        known = self.__dict__.setdefault("_needed", {})
+        if calls not in known:
+            needed = set(calls)
+            for call in reversed(self.reads):
+                if call in needed:
+                    needed.update(self.reads[call])
+            known[calls] = [call for call in self.reads if call in needed]
+        return known[calls]
+
+    def without(self, edges: Iterable[Edge] = (), calls: Iterable[Call] = ()) -> Plan | None:
+        """The plan that is left, or None if the decision would read nothing."""
+        cut, dropped = frozenset(edges), frozenset(calls)
+        gone = dropped | {edge.source for edge in cut if edge.target == DECISION}
+        if not (heard := tuple(call for call in self.heard if call not in gone)):
+            return None
+        stop = self.stop and self.stop._replace(panel=tuple(call for call in self.stop.panel if call not in dropped))
+        if stop and self.stop and self.stop.panel == self.heard:
+            stop = stop._replace(panel=heard)
+        messages = frozenset(edge for edge in self.messages - cut if edge.source not in dropped)
+        return replace(
+            self, messages=messages, heard=heard, stop=stop if stop and len(stop.panel) >= stop.lead else None
+        )

@@ -1,0 +1,102 @@
+"""What every model offers."""
+
+from __future__ import annotations
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, Generic, NamedTuple, Self, TypeVar
+
+from beam_ray.core.errors import InputError
+from beam_ray.models.config import LLMConfig
+from beam_ray.utils.fingerprints import fingerprint
+from beam_ray.utils.references import name_of
+
+T = TypeVar("T")
+Messages = list[dict[str, Any]]
+
+
+class Reply(NamedTuple):
+    """One reply, and the tokens that it took."""
+
+    text: str
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    estimated: bool = False  # nobody reported the usage, so the counts are guessed from the length
+    cut: bool = False  # it ran into max_tokens
+
+    @property
+    def tokens(self) -> int:
+        return self.prompt_tokens + self.completion_tokens
+
+    @classmethod
+    def unmetered(cls, messages: Messages, text: str) -> Reply:
+        read = sum(len(str(message["content"])) for message in messages)
+        return cls(text, read // 4 + 1, len(text) // 4 + 1, estimated=True)
+
+
+class _Default(Generic[T]):
+    """A property that gives way to an attribute of the same name, which a user's subclass may well have."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute = compute
+
+    def __get__(self, llm: Any, owner: type | None = None) -> T:
+        return self if llm is None else self._compute(llm)  # type: ignore[return-value]
+
+
+class BaseLLM(ABC):
+    """Implement `gen` and `agen`. Override `complete` as well to report real token counts."""
+
+    config: LLMConfig = LLMConfig.model_construct()
+    obeys_max_tokens = False  # whether a reply is known never to pass config.max_tokens
+    keeps_time = False  # whether it sees to config.timeout itself
+    _made_with_arguments, _made_from = False, ""
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        llm = super().__new__(cls)
+        llm._made_with_arguments = bool(args or kwargs)
+        if cls.identity is BaseLLM.identity:
+            llm._made_from = fingerprint((cls, args, kwargs))
+        return llm
+
+    @abstractmethod
+    def gen(self, messages: Messages) -> str: ...
+
+    @abstractmethod
+    async def agen(self, messages: Messages) -> str: ...
+
+    async def complete(self, messages: Messages) -> Reply:
+        """One attempt. Raise `TryAgain`, `CallFailed` or `EndpointError` to tell the gate what to do next."""
+        return Reply.unmetered(messages, await self.agen(messages))
+
+    def prepare(self) -> None:  # noqa: B027
+        """Find what the model needs from this process, such as its key, before any call and before it is sent away."""
+
+    @_Default
+    def endpoint(self) -> str:
+        """Models with one endpoint share its limit on concurrency."""
+        return settings_of(self).base_url or type(self).__qualname__
+
+    @_Default
+    def identity(self) -> str:
+        """All that decides a reply, apart from the messages. Stored replies are filed under it."""
+        return self._identity(self._made_from)
+
+    def _identity(self, code: str) -> str:
+        settings = settings_of(self).model_dump(include={"model_name", "temperature", "max_tokens", "options"})
+        return json.dumps([code, str(self.endpoint), settings], sort_keys=True, default=str)
+
+    def saved(self) -> LLMConfig:
+        """The settings from which another process builds this model again."""
+        if self._made_with_arguments:
+            raise InputError(
+                f"this {type(self).__name__} was made with arguments, which team.json cannot hold. Pass a function "
+                "that makes it, defined at the top level of a module, in place of the object."
+            )
+        return settings_of(self).model_copy(update={"factory": name_of(type(self))})
+
+
+def settings_of(llm: BaseLLM) -> LLMConfig:
+    """A user's subclass may keep something else under `config`."""
+    return llm.config if isinstance(llm.config, LLMConfig) else BaseLLM.config

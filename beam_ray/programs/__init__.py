@@ -1,0 +1,1 @@
+"""The kinds of program that can be run, compared and made cheaper."""

@@ -1,0 +1,168 @@
+"""team.yaml and team.json."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from beam_ray.core.errors import InputError
+from beam_ray.core.plan import Call, Edge, Plan, Stop
+from beam_ray.data.scorers import Scorer
+from beam_ray.models.config import LLMConfig, Price
+from beam_ray.models.openai import OpenAILLM
+from beam_ray.programs.team.config import AgentConfig, BEAMConfig, EdgeConfig, JudgeConfig, OptimizationConfig, Topology
+from beam_ray.programs.team.node import AgentNode
+from beam_ray.programs.team.team import Team
+from beam_ray.programs.team.yaml_file import read_yaml
+from beam_ray.utils.files import check_format, read_json, write_json
+from beam_ray.utils.references import name_of
+
+FORMAT, FORMAT_VERSION = "beam-ray team", 1
+
+_SECTIONS: dict[str, Any] = {
+    **dict.fromkeys(("llm", "decision_llm"), LLMConfig),
+    **{"agents": AgentConfig, "edges": EdgeConfig, "judge": JudgeConfig, "optimization": OptimizationConfig},
+    "price": Price,
+}
+
+
+def load_team(path: str | Path) -> Team:
+    """A team.yaml runs as written, and a team.json runs its plan."""
+    document = read_json(path) if Path(path).suffix.lower() == ".json" else read_yaml(path)
+    if not isinstance(document, dict):
+        raise InputError(f"{path}: expected settings such as agents: and llm:. `beam-ray init` writes an example.")
+    is_saved = "format" in document
+    if is_saved:
+        check_format(path, document, FORMAT, FORMAT_VERSION)
+    try:
+        config = BEAMConfig.model_validate(_without_blanks(document.get("team") if is_saved else document))
+        _refuse_keys(config)
+        team = Team.build(config)
+        return replace(team, plan=plan_from_json(document.get("plan"), team)) if is_saved else team
+    except ValidationError as error:
+        raise InputError(f"{path}: {explain(error)}") from None
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def save_team(team: Team, path: str | Path) -> None:
+    write_json(path, team_to_json(team))
+
+
+def team_to_json(team: Team) -> dict[str, Any]:
+    """Every prompt and model is written out, so that the file does not depend on a registry or on our defaults."""
+    config, names = team.config, [node.id for node in team.members]
+    kept = {"num_rounds", "topology", "topology_seed", "keep_decision", "domain", "optimization"}
+    saved = config.model_dump(mode="json", include=kept, exclude_none=True)
+    saved |= {"decision_method": team.full.decision, "scorer": _scorer_name(team)}
+    saved["agents"] = [
+        _node_to_json(node) | ({"layer": layer} if config.topology == Topology.LAYERED else {})
+        for node, layer in zip(team.members, team.layers, strict=True)
+    ]
+    if config.edges is not None:
+        kinds = {"spatial": team.wiring.spatial, "temporal": team.wiring.temporal}
+        saved["edges"] = [{"from": names[a], "to": names[b], "kind": kind} for kind in kinds for a, b in kinds[kind]]
+    if team.decider:
+        saved["decision_llm"] = _node_to_json(team.decider)["llm"]
+        saved["decision_system_prompt"] = team.decider.system_prompt
+        saved["decision_prompt_template"] = team.decider.user_prompt_template
+    if team.judge:
+        saved["judge"] = {"llm": _node_to_json(team.judge)["llm"], "rubric": team.judge.system_prompt}
+    return {"format": FORMAT, "format_version": FORMAT_VERSION, "team": saved, "plan": plan_to_json(team.plan, names)}
+
+
+def _node_to_json(node: AgentNode) -> dict[str, Any]:
+    return node.saved().model_dump(mode="json", exclude_none=True, exclude={"count"})
+
+
+def _scorer_name(team: Team) -> str:
+    given = team.config.scorer
+    if given is None or isinstance(given, Scorer):
+        return team.scorer.name if team.scorer else "judge"
+    return given if isinstance(given, str) else name_of(given)
+
+
+def plan_to_json(plan: Plan, names: Sequence[str]) -> dict[str, Any]:
+    def listed(calls: Sequence[Call]) -> list[str]:
+        return [f"{names[call.agent]}@{call.round + 1}" for call in calls]
+
+    return {
+        "calls": dict(zip(listed(list(plan.reads)), map(listed, plan.reads.values()), strict=True)),
+        "decision": plan.decision,
+        "heard": listed(plan.heard),
+        "stop": plan.stop and {"panel": listed(plan.stop.panel), "lead": plan.stop.lead},
+    }
+
+
+def plan_from_json(saved: Any, team: Team) -> Plan:
+    rounds = range(team.config.num_rounds)
+    calls = {f"{node.id}@{r + 1}": Call(r, agent) for agent, node in enumerate(team.members) for r in rounds}
+    try:
+        messages = frozenset(Edge(calls[a], calls[b]) for b, sources in saved["calls"].items() for a in sources)
+        stop = saved["stop"] and Stop(tuple(calls[name] for name in saved["stop"]["panel"]), saved["stop"]["lead"])
+        plan = Plan(messages, tuple(calls[name] for name in saved["heard"]), saved["decision"], stop)
+    except (KeyError, TypeError, AttributeError, ValueError) as error:
+        raise InputError(f"plan: it does not fit this team ({error!r}). Optimise the team again.") from None
+    can_vote = bool(team.scorer and team.scorer.extract)
+    possible = {"direct": True, "majority": can_vote, "reference": team.decider is not None}
+    if not possible.get(plan.decision) or (plan.stop and not can_vote):
+        raise InputError(f"plan: this team cannot decide by {plan.decision}, or stop early. Optimise it again.")
+    return plan
+
+
+def moved_to(team: Team, base_url: str) -> Team:
+    """The same team, with every OpenAI-compatible model at another endpoint."""
+    try:
+        address = LLMConfig.model_validate({"base_url": base_url})
+    except ValidationError as error:
+        raise InputError(f"--base-url: {explain(error)}") from None
+
+    def moved(node: Any) -> Any:
+        if node and isinstance(node.llm, OpenAILLM):
+            node = node.resolved()
+            node.llm = OpenAILLM(address.over(node.llm.config))
+        return node
+
+    return replace(team, members=tuple(map(moved, team.members)), decider=moved(team.decider), judge=moved(team.judge))
+
+
+def _without_blanks(value: Any) -> Any:
+    """A key with nothing after it, as when its lines are commented out, says nothing."""
+    if isinstance(value, list):
+        return [_without_blanks(item) for item in value]
+    if isinstance(value, dict):
+        return {
+            key: item if key == "options" else _without_blanks(item) for key, item in value.items() if item is not None
+        }
+    return value
+
+
+def _refuse_keys(config: BEAMConfig) -> None:
+    models = [config.llm, config.decision_llm, config.judge and config.judge.llm, *(a.llm for a in config.agents)]
+    if any(model and model.api_key for model in models):
+        raise InputError(
+            "llm.api_key: keep the key out of the file. Put it in a variable, and name that in api_key_env."
+        )
+
+
+def explain(error: ValidationError, root: Any = BEAMConfig) -> str:
+    """The first problem, as its field and its cure."""
+    problems = error.errors(include_url=False)
+    problem: Mapping[str, Any] = next((p for p in problems if p["type"] == "extra_forbidden"), problems[0])
+    location, message = problem["loc"], problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "extra_forbidden":
+        section = next((_SECTIONS[part] for part in reversed(location[:-1]) if part in _SECTIONS), root)
+        known = [field.serialization_alias or name for name, field in section.model_fields.items()]
+        close = difflib.get_close_matches(str(location[-1]).lower(), known, 1, cutoff=0.55)
+        message = "unknown key. " + (f"Did you mean {close[0]}?" if close else f"There are: {', '.join(known)}")
+    elif problem["type"] == "string_type":
+        message = "expected text. Put quotes around it"
+    elif problem["type"] == "model_type":
+        message = "expected key: value pairs here"
+    place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location).lstrip(".")
+    return f"{place}: {message}" + ("" if message.endswith("?") else ".")

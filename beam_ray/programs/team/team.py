@@ -1,0 +1,153 @@
+"""A team with everything looked up, and the plan that it runs."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from beam_ray.core.errors import InputError
+from beam_ray.core.plan import DECISION, Call, Plan
+from beam_ray.data.scorers import Scorer, default_scorer, get_scorer
+from beam_ray.programs.team.config import MAX_AGENTS, BEAMConfig, JudgeConfig
+from beam_ray.programs.team.node import AgentNode
+from beam_ray.programs.team.prompts import decision_prompt
+from beam_ray.programs.team.topology import Wiring, wire
+from beam_ray.utils.references import resolve
+
+DECIDER_ID, JUDGE_ID = "(decision)", "(judge)"
+
+
+@dataclass(frozen=True)
+class Team:
+    config: BEAMConfig
+    members: tuple[AgentNode, ...]
+    layers: tuple[int, ...]
+    decider: AgentNode | None  # makes the `reference` decision
+    judge: AgentNode | None  # scores outputs, in place of `scorer`
+    scorer: Scorer | None
+    wiring: Wiring
+    full: Plan  # the team as written
+    plan: Plan  # what runs
+
+    @classmethod
+    def build(cls, config: BEAMConfig, nodes: Sequence[AgentNode] = ()) -> Team:
+        """The team that `config` describes. Nodes, if given, take the place of its agents."""
+        layers = _layers_by_name(nodes)
+        if not nodes:
+            if not config.agents:
+                raise InputError("agents: the team has no agents. List at least one, with a name.")
+            nodes = list(nodes_of(config))
+            entries = enumerate(config.agents)
+            layers = [i if entry.layer is None else entry.layer for i, entry in entries for _ in range(entry.count)]
+        _check_names(nodes)
+        members = tuple(node.resolved(config.domain, config.llm) for node in nodes)
+        models = [node.llm for node in members if not node.execute_fn]
+        method = config.decision_method
+        if not (models or config.decision_llm or config.llm or "decision_method" in config.model_fields_set):
+            method = "majority"  # a team of functions has no model to decide with
+        decider = _decider(config, models) if method == "reference" else None
+        judge = _judge(config, [decider.llm] if decider else models) if config.scorer == "judge" else None
+        try:
+            scorer = None if judge else get_scorer(config.scorer or default_scorer(config.domain))
+        except InputError as error:
+            raise InputError(f"scorer: {error}") from None
+        if method == "majority" and not (scorer and scorer.extract):
+            raise InputError(
+                "decision_method: a majority needs a scorer that extracts answers to vote on (number, math, choice "
+                "or exact). Use one of those, or decide by reference or direct."
+            )
+        wiring = wire(config, members, layers)
+        full = wiring.plan(config.num_rounds, method)
+        return cls(config, members, tuple(layers), decider, judge, scorer, wiring, full, full)
+
+    def node(self, call: Call) -> AgentNode:
+        return self.decider if call == DECISION and self.decider else self.members[call.agent]
+
+    def name(self, call: Call) -> str:
+        """`solver`, or `solver@2` in a team with several rounds."""
+        if call == DECISION:
+            return DECIDER_ID
+        return self.members[call.agent].id + (f"@{call.round + 1}" if self.config.num_rounds > 1 else "")
+
+    def speakers(self, plan: Plan) -> list[AgentNode]:
+        """The nodes that `plan` may call."""
+        deciding = [self.decider] if self.decider and plan.decision == "reference" else []
+        return [self.members[agent] for agent in sorted(plan.agents)] + deciding
+
+    @property
+    def nodes(self) -> list[AgentNode]:
+        return [*self.members, *filter(None, (self.decider, self.judge))]
+
+    def extract(self, output: str) -> str | None:
+        return self.scorer.extract(output) if self.scorer and self.scorer.extract else None
+
+    @cached_property
+    def fields(self) -> frozenset[str] | None:
+        """The inputs that the team reads, or None if a function may read any."""
+        if any(node.execute_fn for node in self.members):
+            return None
+        nodes = self.speakers(self.full)
+        return frozenset(name for node in nodes for text in node.templates.values() for name in text.variables)
+
+    def check_inputs(self, given: Collection[str]) -> None:
+        """Refuse a misspelt variable before any call."""
+        known = {*given, "context", "role"}
+        for node in self.speakers(self.full):
+            for field, text in node.templates.items():
+                try:
+                    text.check(known)
+                except InputError as error:
+                    raise InputError(f"agent {node.id}, {field}: {error}") from None
+
+
+def nodes_of(config: BEAMConfig) -> Iterator[AgentNode]:
+    for entry in config.agents:
+        code: Any = resolve(entry.execute_fn) if isinstance(entry.execute_fn, str) else entry.execute_fn
+        if code is not None and not callable(code):
+            raise InputError(f"agent {entry.name}, execute_fn: {entry.execute_fn} is not a function.")
+        for copy in range(1, entry.count + 1):
+            yield AgentNode(
+                id=entry.name if entry.count == 1 else f"{entry.name}_{copy}",
+                agent_name=entry.name,
+                role=entry.role,
+                llm=entry.llm,
+                execute_fn=code,
+                system_prompt=entry.system_prompt,
+                user_prompt_template=entry.user_prompt_template,
+                keep=entry.keep,
+            )
+
+
+def _layers_by_name(nodes: Sequence[AgentNode]) -> list[int]:
+    kinds = list(dict.fromkeys(node.agent_name for node in nodes))
+    return [kinds.index(node.agent_name) for node in nodes]
+
+
+def _check_names(nodes: Sequence[AgentNode]) -> None:
+    if len(nodes) > MAX_AGENTS:
+        raise InputError(f"agents: there are {len(nodes):,}, and the limit is {MAX_AGENTS}.")
+    name, uses = Counter([DECIDER_ID, JUDGE_ID, *(node.id for node in nodes)]).most_common(1)[0]
+    if uses > 1:
+        raise InputError(f"agents: the name {name!r} is used twice. Rename one, or use count for copies.")
+
+
+def _decider(config: BEAMConfig, models: list[Any]) -> AgentNode:
+    if not (models or config.decision_llm or config.llm):
+        raise InputError("decision_llm: the reference decision needs a model. Name one, or use majority or direct.")
+    prompt = decision_prompt(config.domain)
+    return AgentNode(
+        id=DECIDER_ID,
+        role="decision maker",
+        llm=config.decision_llm or (models[0] if models else None),
+        system_prompt=config.decision_system_prompt or prompt.system,
+        user_prompt_template=config.decision_prompt_template or prompt.user,
+    ).resolved(config.domain, config.llm)
+
+
+def _judge(config: BEAMConfig, models: list[Any]) -> AgentNode:
+    judge = config.judge or JudgeConfig()
+    llm = judge.llm or (models[0] if models else None)
+    return AgentNode(id=JUDGE_ID, llm=llm, system_prompt=judge.rubric).resolved(default_llm=config.llm)
