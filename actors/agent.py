@@ -12,11 +12,11 @@ from beam_ray.actors.channel import WAITING_ACTOR, ActorLost, Channel, Exchange,
 from beam_ray.actors.model import RemoteModel
 from beam_ray.actors.shipping import Parcel
 from beam_ray.core.errors import TryAgain
+from beam_ray.core.messages import Reply, Request
 from beam_ray.engine.agent import Attempt
-from beam_ray.models.base import Reply
 from beam_ray.models.local import LocalLLM
 from beam_ray.models.openai import OpenAILLM
-from beam_ray.programs.team.node import AgentNode, Request
+from beam_ray.programs.team.node import AgentNode
 
 
 @ray.remote(**WAITING_ACTOR)

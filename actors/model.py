@@ -18,7 +18,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from beam_ray.actors.capacity import shapes_to_come
 from beam_ray.actors.channel import WAITING_ACTOR, ActorLost, Channel, Exchange
 from beam_ray.core.errors import TryAgain
-from beam_ray.models.base import Reply
+from beam_ray.core.messages import Reply
 from beam_ray.models.local_order import Checkpoint, Order
 from beam_ray.models.local_server import BATCH_SIZE, Server
 

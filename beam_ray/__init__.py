@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from beam_ray.core.errors import EndpointError as EndpointError
     from beam_ray.core.errors import InputError as InputError
     from beam_ray.core.errors import TryAgain as TryAgain
+    from beam_ray.core.messages import Reply as Reply
     from beam_ray.models.base import BaseLLM as BaseLLM
-    from beam_ray.models.base import Reply as Reply
     from beam_ray.models.config import LLMConfig as LLMConfig
     from beam_ray.models.fake import FakeLLM as FakeLLM
     from beam_ray.models.fake import match_any as match_any
@@ -43,7 +43,8 @@ _EXPORTS = {
     "api.sweep": ["sweep"],
     "core.errors": ["BeamRayError", "CallFailed", "EndpointError", "InputError", "TryAgain"],
     "api.graph": ["AgentGraph"],
-    "models.base": ["BaseLLM", "Reply"],
+    "core.messages": ["Reply"],
+    "models.base": ["BaseLLM"],
     "models.config": ["LLMConfig"],
     "models.fake": ["FakeLLM", "match_any", "match_contains", "respond_with"],
     "models.registry": ["LLMRegistry"],

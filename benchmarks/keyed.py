@@ -10,8 +10,8 @@ import time
 
 from beam_ray import BaseLLM
 from beam_ray.actors.cluster import connected
+from beam_ray.core.messages import Messages
 from beam_ray.keyed import ActivationContext, AgentConfig, AgentEnvelope, Complete, LlmRequest, RunAgent
-from beam_ray.models.base import Messages
 
 KEYS, SIZES = 1_000, (1, 1_000, 50_000)
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from beam_ray.api.runtime import prepare
 from beam_ray.core.errors import BeamRayError
+from beam_ray.core.messages import Request
 from beam_ray.programs.team.node import AgentNode
 from beam_ray.programs.team.team import Team
 from beam_ray.utils.loops import gather, run_sync
@@ -43,7 +44,7 @@ async def _probe(nodes: list[AgentNode]) -> Probe:
     node, agents, began = nodes[0], [node.id for node in nodes], time.perf_counter()
     model = node.settings.factory or f"{node.settings.model_name} at {node.endpoint}"
     try:
-        reply = await node.respond([{"role": "user", "content": GREETING}])
+        reply = await node.respond(Request([{"role": "user", "content": GREETING}]))
     except BeamRayError as error:
         return Probe(model, agents, time.perf_counter() - began, error=str(error))
     return Probe(model, agents, time.perf_counter() - began, None if reply.estimated else reply.tokens)

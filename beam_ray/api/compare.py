@@ -16,8 +16,9 @@ from beam_ray.api.progress import Progress, Watcher, watched
 from beam_ray.api.runtime import Runtime, prepare, running
 from beam_ray.api.workspace import claim
 from beam_ray.core.errors import BeamRayError, InputError
+from beam_ray.core.usage import Cost
 from beam_ray.data.cases import Case
-from beam_ray.engine.ledger import Bill, Budget
+from beam_ray.engine.ledger import Budget
 from beam_ray.engine.runner import Answer, Job
 from beam_ray.programs.team.team import Team
 from beam_ray.utils.files import write_json
@@ -85,7 +86,7 @@ class _Sides:
         self._second: Answers = {}
         self._failures: Counter[str] = Counter()
         self._error: str | None = None
-        self._spent = Bill()
+        self._spent = Cost()
 
     async def run_first(self, started: Runtime, budget: Budget) -> None:
         from beam_ray.search.baseline import REFERENCE

@@ -6,10 +6,10 @@ from itertools import islice
 from typing import NamedTuple
 
 from beam_ray.api.inputs import Rows
+from beam_ray.core.messages import Reply
 from beam_ray.core.plan import Plan
+from beam_ray.core.usage import Cost, Usage
 from beam_ray.engine.agent import Agent
-from beam_ray.engine.ledger import Bill
-from beam_ray.models.base import Reply
 from beam_ray.programs.team.team import Team
 
 TYPICAL_REPLY = 250  # tokens
@@ -21,8 +21,8 @@ class Estimate(NamedTuple):
 
     rows: int
     calls: int
-    typical: Bill
-    longest: Bill  # if every reply ran to max_tokens
+    typical: Cost
+    longest: Cost  # if every reply ran to max_tokens
     functions: list[str]  # agents that are left out, since only running them would tell
 
 
@@ -34,13 +34,14 @@ def estimate(team: Team, plan: Plan, rows: Rows) -> Estimate:
         for name, agent in agents.items()
     }
 
-    def bill(most: float) -> Bill:
-        total = Bill()
+    def bill(most: float) -> Cost:
+        total = Cost()
         length = {call: int(min(most, team.node(call).settings.max_tokens)) for call in plan.turns}
         for call, reads in plan.turns.items():
             if (name := team.node(call).id) in agents:
-                total = total.plus(agents[name].bill(prompts[name] + sum(map(length.__getitem__, reads)), length[call]))
-        return Bill(total.tokens * rows.count, total.usd * rows.count)
+                usage = Usage(prompts[name] + sum(map(length.__getitem__, reads)), length[call])
+                total = total.plus(agents[name].price.uncached(usage))
+        return Cost(total.tokens * rows.count, total.usd * rows.count)
 
     functions = [node.id for node in team.speakers(plan) if node.execute_fn]
     return Estimate(rows.count, len(plan.turns) * rows.count, bill(TYPICAL_REPLY), bill(float("inf")), functions)

@@ -22,7 +22,7 @@ from beam_ray.api.progress import Watcher, watched
 from beam_ray.api.runtime import Runtime, prepare, running
 from beam_ray.api.workspace import Workspace, claim
 from beam_ray.core.errors import BeamRayError, InputError
-from beam_ray.engine.ledger import Bill
+from beam_ray.core.usage import Cost
 from beam_ray.programs.team.config import OptimizationConfig
 from beam_ray.programs.team.storage import save_team, team_to_json
 from beam_ray.programs.team.team import Team
@@ -92,8 +92,8 @@ def find_plan(
     address: str | None = None,
     progress: Watcher | None = None,
     training: Training | None = None,
-) -> tuple[Finding, Bill]:
-    async def find(started: Runtime) -> tuple[Finding, Bill]:
+) -> tuple[Finding, Cost]:
+    async def find(started: Runtime) -> tuple[Finding, Cost]:
         driver = started.driver
         finding = await watched(driver.search(examples.cases, settings, training), driver, progress)
         return finding, (await driver.status()).spent

@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple, TypeVar
 
-from beam_ray.engine.ledger import Bill
+from beam_ray.core.usage import Cost
 from beam_ray.search.driver import Driver, Status
 
 T = TypeVar("T")
@@ -15,7 +15,7 @@ T = TypeVar("T")
 class Progress(NamedTuple):
     phase: str
     done: float  # from 0 to 1: of the rows, or of a search's budget
-    spent: Bill
+    spent: Cost
 
 
 Watcher = Callable[[Progress], None]

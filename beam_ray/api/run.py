@@ -22,7 +22,7 @@ from beam_ray.api.progress import Progress, Watcher, watched
 from beam_ray.api.runtime import Runtime, running
 from beam_ray.api.workspace import claim
 from beam_ray.core.errors import InputError
-from beam_ray.engine.ledger import Bill
+from beam_ray.core.usage import Cost
 from beam_ray.engine.runner import Answer, Job
 from beam_ray.search.driver import Status
 from beam_ray.utils.files import replacing
@@ -40,8 +40,8 @@ class RunSummary:
     cut: Counter[str] = field(default_factory=Counter)  # replies that ran into max_tokens, by agent
     unmetered: set[str] = field(default_factory=set)  # agents that reported no usage
     tokens: int = 0  # of all the answers, stored replies included
-    paid: Bill = field(default_factory=Bill)  # this time
-    spent: Bill = field(default_factory=Bill)  # by all runs with this --out
+    paid: Cost = field(default_factory=Cost)  # this time
+    spent: Cost = field(default_factory=Cost)  # by all runs with this --out
     previous: Path | None = None  # where a different run's answers were moved to
 
     @property

@@ -99,7 +99,7 @@ def prepare(nodes: Sequence[AgentNode], need_prices: bool = False) -> None:
             node.llm.prepare()
         except InputError as error:
             raise InputError(f"agent {node.id}: {error}") from None
-        if need_prices and not node.tariff:
+        if need_prices and not node.price.known:
             raise InputError(
                 f"agent {node.id}: the price of {node.settings.model_name or 'its model'} is not known. Give it in "
                 "dollars per million tokens, as llm: {price: {input: 0.15, output: 0.60}}."

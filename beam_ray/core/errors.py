@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from beam_ray.core.usage import Usage
+
+Billed = Usage | tuple[int, int] | None
+
 
 class BeamRayError(Exception):
     """A failure whose message is written for the user. It stops the run."""
@@ -22,12 +26,12 @@ class BudgetExhausted(BeamRayError):
 class CallFailed(BeamRayError):
     """One call gave no usable reply. Its task fails, and the others go on.
 
-    `billed` is the (prompt, completion) tokens that the attempt cost, or None when nobody can know.
+    `billed` is what the attempt used, as a Usage or as (prompt, completion) tokens, or None when nobody can know.
     """
 
-    def __init__(self, message: str, billed: tuple[int, int] | None = (0, 0)) -> None:
+    def __init__(self, message: str, billed: Billed = (0, 0)) -> None:
         super().__init__(message)
-        self.billed = billed
+        self.billed = None if billed is None else Usage(*billed)
 
 
 class Outage(CallFailed):
@@ -37,7 +41,7 @@ class Outage(CallFailed):
 class TryAgain(CallFailed):
     """A failure that another attempt may not meet, after `retry_after` seconds if the endpoint says so."""
 
-    def __init__(self, message: str, billed: tuple[int, int] | None = (0, 0), retry_after: float | None = None) -> None:
+    def __init__(self, message: str, billed: Billed = (0, 0), retry_after: float | None = None) -> None:
         super().__init__(message, billed)
         self.retry_after = retry_after
 

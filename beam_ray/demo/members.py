@@ -7,7 +7,8 @@ import re
 from abc import abstractmethod
 from collections import Counter
 
-from beam_ray.models.base import BaseLLM, Messages, Reply
+from beam_ray.core.messages import Messages, Reply
+from beam_ray.models.base import BaseLLM
 
 _NOTES = "I went through the ledger, the delivery notes and the correspondence for this order once more. "
 

@@ -17,12 +17,12 @@ from beam_ray.core.errors import (
     TryAgain,
     Unreachable,
 )
+from beam_ray.core.messages import Reply, Request
+from beam_ray.core.usage import Cost
 from beam_ray.engine.agent import Agent
-from beam_ray.engine.ledger import Bill, Budget, Ledger
+from beam_ray.engine.ledger import Budget, Ledger
 from beam_ray.engine.limiter import Limiter
 from beam_ray.engine.store import Store
-from beam_ray.models.base import Reply
-from beam_ray.programs.team.node import Request
 
 ATTEMPTS = 7  # about 15 s of backoff in all
 ATTEMPTS_TO_CONNECT = 3  # at an endpoint that has never answered, the address is probably wrong
@@ -36,7 +36,7 @@ _jitter = random.Random()
 class Tab:
     """What some calls added to the bill, failed attempts included and stored replies not."""
 
-    paid: Bill = field(default_factory=Bill)
+    paid: Cost = field(default_factory=Cost)
 
 
 class Gate:
@@ -113,9 +113,9 @@ class Gate:
 
     async def _pay(self, agent: Agent, request: Request, tab: Tab | None, key: bytes | None) -> Reply:
         bound = agent.most_tokens(request)
-        reserved, charge = agent.bill(*bound), Bill()
-        if agent.node.execute_fn and not agent.tariff:
-            reserved = Bill(reserved.tokens)  # most functions are free, and one that is not is caught below
+        reserved, charge = agent.price.most(bound), Cost()
+        if agent.node.execute_fn and not agent.price.known:
+            reserved = Cost(reserved.tokens)  # most functions are free, and one that is not is caught below
         await self.ledger.reserve(reserved)
         try:
             if self.store:
@@ -125,15 +125,15 @@ class Gate:
             self.calls += 1
             self._answering.add(agent.endpoint)
             agent.saw(reply, bound)
-            used = agent.bill(reply.prompt_tokens, reply.completion_tokens)
+            used = agent.price.cost(reply.usage)
             charge = max(used, reserved) if reply.estimated and not agent.node.execute_fn else used
             if self.store and key:
                 self.store.put(key, reply)
         except CallFailed as error:
-            charge = agent.bill(*error.billed) if error.billed else reserved if agent.may_spend else Bill()
+            charge = agent.price.cost(error.billed) if error.billed else reserved if agent.may_spend else Cost()
             raise
         except EndpointError:
-            charge = reserved if agent.node.execute_fn else Bill()  # a function may have paid for calls before it
+            charge = reserved if agent.node.execute_fn else Cost()  # a function may have paid for calls before it
             raise
         finally:
             self.ledger.settle(reserved, charge)

@@ -6,6 +6,7 @@ import itertools
 import re
 
 from beam_ray.core.errors import CallFailed
+from beam_ray.core.messages import Request
 from beam_ray.engine.agent import Agent
 from beam_ray.engine.gate import Gate, Tab
 from beam_ray.utils.loops import gather
@@ -47,7 +48,7 @@ class Judge:
         for attempt in itertools.count():  # stored replies with no ruling are passed over, so a second run tries anew
             own = Tab()
             try:
-                reply = await self._gate.ask(self._agent, messages, f"judge/{attempt}", own)
+                reply = await self._gate.ask(self._agent, Request(messages), f"judge/{attempt}", own)
             finally:
                 tab.paid = tab.paid.plus(own.paid)
             if found := ruling.findall(reply.text):

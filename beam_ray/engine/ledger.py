@@ -3,24 +3,12 @@
 from __future__ import annotations
 
 import asyncio
-import math
 from collections import deque
 from typing import NamedTuple
 
 from beam_ray.core.errors import BudgetExhausted
+from beam_ray.core.usage import Cost
 from beam_ray.engine.store import Store
-
-
-class Bill(NamedTuple):
-    tokens: int = 0
-    usd: float = 0.0  # NaN once any price is unknown, so that it can never pass for zero
-
-    def plus(self, other: Bill) -> Bill:
-        return Bill(self.tokens + other.tokens, self.usd + other.usd)
-
-    @property
-    def dollars(self) -> float | None:
-        return None if math.isnan(self.usd) else self.usd
 
 
 class Budget(NamedTuple):
@@ -34,7 +22,7 @@ class Budget(NamedTuple):
         limits = (f"{self.tokens:,} tokens" if self.tokens else "", f"${self.usd:g}" if self.usd else "")
         return " and ".join(filter(None, limits))
 
-    def share(self, bill: Bill) -> float:
+    def share(self, bill: Cost) -> float:
         """How much of the budget this bill takes, by the limit that it comes closest to."""
         return max(bill.tokens / self.tokens if self.tokens else 0.0, bill.usd / self.usd if self.usd else 0.0)
 
@@ -44,8 +32,8 @@ class Ledger:
 
     def __init__(self, budget: Budget, store: Store | None = None) -> None:
         self.budget, self._store = budget, store
-        self.spent = Bill(*store.bill) if store else Bill()
-        self._held = Bill()
+        self.spent = Cost(*store.bill) if store else Cost()
+        self._held = Cost()
         self._open = 0
         self._queue: deque[asyncio.Event] = deque()
 
@@ -53,26 +41,26 @@ class Ledger:
     def share_left(self) -> float:
         return 1 - self.budget.share(self.spent)
 
-    async def reserve(self, most: Bill) -> None:
+    async def reserve(self, most: Cost) -> None:
         if self._queue or not self._fits(most):
             await self._wait_for_room(most)
         self._open += 1
         self._held = self._held.plus(most)
         self._record()
 
-    def settle(self, reserved: Bill, charge: Bill) -> None:
+    def settle(self, reserved: Cost, charge: Cost) -> None:
         self._open -= 1
         held = self._held
-        self._held = Bill(held.tokens - reserved.tokens, held.usd - reserved.usd) if self._open else Bill()
+        self._held = Cost(held.tokens - reserved.tokens, held.usd - reserved.usd) if self._open else Cost()
         self.spent = self.spent.plus(charge)
         self._record()
         if self._queue:
             self._queue[0].set()
 
-    def _fits(self, most: Bill) -> bool:
+    def _fits(self, most: Cost) -> bool:
         return not self.budget or self.budget.share(self.spent.plus(self._held).plus(most)) <= 1
 
-    async def _wait_for_room(self, most: Bill) -> None:
+    async def _wait_for_room(self, most: Cost) -> None:
         """Calls in flight mostly cost less than they reserved, so only an idle ledger can say no."""
         self._queue.append(turn := asyncio.Event())
         try:

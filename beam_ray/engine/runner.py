@@ -8,14 +8,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from beam_ray.core.errors import BudgetExhausted, CallFailed
+from beam_ray.core.messages import Reply
 from beam_ray.core.plan import Call, Plan
+from beam_ray.core.usage import Cost
 from beam_ray.data.cases import Case
 from beam_ray.engine.agent import Agent, Attempt
 from beam_ray.engine.gate import Gate, Tab
 from beam_ray.engine.judge import Judge
-from beam_ray.engine.ledger import Bill
 from beam_ray.engine.scheduler import Memo, Said, Schedule, Turn
-from beam_ray.models.base import Reply
 from beam_ray.programs.team.team import JUDGE_ID, Team
 from beam_ray.utils.loops import gather
 
@@ -39,8 +39,8 @@ class Answer(NamedTuple):
     output: str | None  # None if the team failed, and then `error` says why
     prediction: str | None
     score: float | None
-    cost: Bill  # what the replies that it used are worth, stored ones included
-    paid: Bill  # what it added to the bill
+    cost: Cost  # what the replies that it used are worth, stored ones included
+    paid: Cost  # what it added to the bill
     depth: int
     turns: list[Turn]
     error: str | None = None
@@ -115,12 +115,12 @@ class Runner:
             ]
         )
 
-    def _cost(self, turns: list[Turn]) -> Bill:
+    def _cost(self, turns: list[Turn]) -> Cost:
         tokens, usd = 0, 0.0
         for call, reply, _ in turns:
-            bill = self.agents[self.team.node(call).id].bill(reply.prompt_tokens, reply.completion_tokens)
+            bill = self.agents[self.team.node(call).id].price.uncached(reply.usage)
             tokens, usd = tokens + bill.tokens, usd + bill.usd
-        return Bill(tokens, usd)
+        return Cost(tokens, usd)
 
     async def _score(self, job: Job, label: str, output: str, tab: Tab) -> float:
         if self._judge:
@@ -135,8 +135,8 @@ class Runner:
         """Under a budget in dollars, tokens that a folder spent before they had a price count at the dearest one."""
         ledger = self.gate.ledger
         if math.isnan(ledger.spent.usd):
-            rates = [max(agent.tariff.tiers[0][1:]) for agent in self.agents.values() if agent.tariff]
-            ledger.spent = Bill(ledger.spent.tokens, ledger.spent.tokens * max(rates) if rates else limit)
+            rates = [max(agent.price.dearest[0][1][:5]) for agent in self.agents.values() if agent.price.known]
+            ledger.spent = Cost(ledger.spent.tokens, ledger.spent.tokens * max(rates) if rates else limit)
 
 
 def _speaking_order(call: Call) -> tuple[bool, Call]:

@@ -8,8 +8,8 @@ from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from beam_ray.core.errors import BudgetExhausted, CallFailed
+from beam_ray.core.messages import Reply
 from beam_ray.core.plan import DECISION, Call, Plan
-from beam_ray.models.base import Reply
 from beam_ray.programs.team.voting import tally
 from beam_ray.utils.loops import gather
 

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import asyncio
+import json
 import math
 import sqlite3
 from pathlib import Path
 from typing import Any
 
 from beam_ray.core.errors import BeamRayError, InputError
-from beam_ray.models.base import Reply
+from beam_ray.core.messages import Reply
 
-FORMAT_VERSION = 1
-_SCHEMA = f"""
-    BEGIN;
+# Each takes a file to the next format version, and a new file goes through them all.
+_MIGRATIONS = (
+    """
     CREATE TABLE replies (
         key BLOB PRIMARY KEY, text TEXT,
         prompt_tokens INTEGER, completion_tokens INTEGER, estimated INTEGER, cut INTEGER
@@ -21,9 +22,10 @@ _SCHEMA = f"""
     CREATE TABLE ledger (tokens INTEGER, usd REAL);
     CREATE TABLE notes (key TEXT PRIMARY KEY, value);
     INSERT INTO ledger VALUES (0, 0);
-    PRAGMA user_version = {FORMAT_VERSION};
-    COMMIT;
-"""
+    """,
+    "ALTER TABLE replies ADD COLUMN rest TEXT;",  # the reply's other fields, in JSON
+)
+FORMAT_VERSION = len(_MIGRATIONS)
 
 
 class Store:
@@ -40,8 +42,8 @@ class Store:
             self._db = sqlite3.connect(path, timeout=30, check_same_thread=False)
             self._db.executescript("PRAGMA locking_mode=EXCLUSIVE; PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL")
             (version,) = self._db.execute("PRAGMA user_version").fetchone()
-            if version == 0:
-                self._db.executescript(_SCHEMA)
+            if steps := "".join(_MIGRATIONS[version:]):
+                self._db.executescript(f"BEGIN; {steps} PRAGMA user_version = {FORMAT_VERSION}; COMMIT;")
         except sqlite3.Error as error:
             raise BeamRayError(f"{path}: cannot open the reply store: {error}.") from None
         if version > FORMAT_VERSION:
@@ -50,10 +52,12 @@ class Store:
 
     def get(self, key: bytes) -> Reply | None:
         row = self._db.execute("SELECT * FROM replies WHERE key = ?", (key,)).fetchone()
-        return row and Reply(row[1], row[2], row[3], bool(row[4]), bool(row[5]))
+        return row and Reply(row[1], row[2], row[3], bool(row[4]), bool(row[5]), **json.loads(row[6] or "{}"))
 
     def put(self, key: bytes, reply: Reply) -> None:
-        self._writes.append(("INSERT OR IGNORE INTO replies VALUES (?, ?, ?, ?, ?, ?)", (key, *reply)))
+        rest = {name: value for name, value in zip(Reply._fields[5:], reply[5:], strict=True) if value}
+        row = key, *reply[:5], json.dumps(rest, default=str) if rest else None
+        self._writes.append(("INSERT OR IGNORE INTO replies VALUES (?, ?, ?, ?, ?, ?, ?)", row))
 
     @property
     def bill(self) -> tuple[int, float]:

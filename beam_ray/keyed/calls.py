@@ -12,6 +12,7 @@ from typing import Any
 
 from beam_ray.api.runtime import prepare
 from beam_ray.core.errors import BudgetExhausted, CallFailed, InputError
+from beam_ray.core.messages import Request
 from beam_ray.engine.gate import Gate
 from beam_ray.engine.ledger import Budget
 from beam_ray.engine.runner import Job, Runner
@@ -50,7 +51,7 @@ class Models:
     async def ask_provider(self, model_id: str | None, params: Any, messages: Any, scope: str) -> LlmResponse:
         if not self._provider:
             raise InputError("call_model: there is no model. Set AgentConfig.provider_factory.")
-        reply = await self.gate.ask(self._provider(model_id, params), messages, scope)
+        reply = await self.gate.ask(self._provider(model_id, params), Request(messages), scope)
         return LlmResponse(reply.text, reply.tokens, reply.cut)
 
     async def ask_team(self, name: str, inputs: dict[str, Any], scope: str) -> LlmResponse:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from beam_ray.core.errors import InputError
-from beam_ray.engine.ledger import Bill
+from beam_ray.core.usage import Cost
 
 Reason = Literal["exception", "timeout", "budget", "crash"]
 
@@ -123,7 +123,7 @@ class RunAgentOutputs:
     traces: list[TraceEvent] = field(default_factory=list)
     by_key: dict[bytes, list[Any]] = field(default_factory=dict)  # `output` again, grouped
     memory: dict[bytes, dict[str, Any]] = field(default_factory=dict)  # as last committed
-    spent: Bill = field(default_factory=Bill)
+    spent: Cost = field(default_factory=Cost)
 
     def add(self, activation: Activation) -> None:
         if activation.output is not None:

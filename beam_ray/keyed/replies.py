@@ -8,8 +8,8 @@ from contextvars import ContextVar
 from pathlib import Path
 
 from beam_ray.core.errors import InputError
+from beam_ray.core.messages import Reply
 from beam_ray.engine.store import Store
-from beam_ray.models.base import Reply
 
 _new_keys: ContextVar[list[bytes]] = ContextVar("new_keys")
 

@@ -5,34 +5,15 @@ from __future__ import annotations
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, Generic, NamedTuple, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from beam_ray.core.errors import InputError
+from beam_ray.core.messages import Messages, Reply, Request
 from beam_ray.models.config import LLMConfig
 from beam_ray.utils.fingerprints import fingerprint
 from beam_ray.utils.references import name_of
 
 T = TypeVar("T")
-Messages = list[dict[str, Any]]
-
-
-class Reply(NamedTuple):
-    """One reply, and the tokens that it took."""
-
-    text: str
-    prompt_tokens: int = 0
-    completion_tokens: int = 0
-    estimated: bool = False  # nobody reported the usage, so the counts are guessed from the length
-    cut: bool = False  # it ran into max_tokens
-
-    @property
-    def tokens(self) -> int:
-        return self.prompt_tokens + self.completion_tokens
-
-    @classmethod
-    def unmetered(cls, messages: Messages, text: str) -> Reply:
-        read = sum(len(str(message["content"])) for message in messages)
-        return cls(text, read // 4 + 1, len(text) // 4 + 1, estimated=True)
 
 
 class _Default(Generic[T]):
@@ -69,6 +50,12 @@ class BaseLLM(ABC):
     async def complete(self, messages: Messages) -> Reply:
         """One attempt. Raise `TryAgain`, `CallFailed` or `EndpointError` to tell the gate what to do next."""
         return Reply.unmetered(messages, await self.agen(messages))
+
+    async def complete_request(self, request: Request) -> Reply:
+        """Override this to take a request's tools, schema and other fields as well as its messages."""
+        if options := request.options:
+            raise InputError(f"{type(self).__name__} takes only messages, and was sent {', '.join(options)}.")
+        return await self.complete(request.messages)
 
     def prepare(self) -> None:  # noqa: B027
         """Find what the model needs from this process, such as its key, before any call and before it is sent away."""

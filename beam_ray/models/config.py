@@ -48,11 +48,15 @@ _RESERVED_OPTIONS = {
 }
 
 
-class Price(Settings):
+class PriceConfig(Settings):
     """Dollars per million tokens."""
 
     input: float = Field(ge=0)
     output: float = Field(ge=0)
+    cached_input: float | None = Field(default=None, ge=0)
+    """For input that is read from the provider's cache. By default, the price of input."""
+    cache_write: float | None = Field(default=None, ge=0)
+    """For input that is written to it. By default, the price of input."""
 
 
 class LLMConfig(Settings):
@@ -75,7 +79,7 @@ class LLMConfig(Settings):
     """Passed through: response_format, reasoning_effort, extra_body."""
     headers_env: dict[str, VariableName] = {}
     """Header name: the environment variable that holds its value."""
-    price: Price | None = None
+    price: PriceConfig | None = None
     """Takes the place of the listed price."""
     factory: str | None = None
     """module:name of a BaseLLM class, or of a function that returns a BaseLLM."""
@@ -104,7 +108,10 @@ class LLMConfig(Settings):
 
     @property
     def response_format(self) -> Any:
-        return self.options.get("response_format") or self.options.get("extra_body", {}).get("response_format")
+        return self.option("response_format")
+
+    def option(self, name: str) -> Any:
+        return self.options.get(name) or self.options.get("extra_body", {}).get(name)
 
     def without_secrets(self) -> LLMConfig:
         return self.model_copy(update={"api_key": None, "api_key_env": None, "headers_env": {}})

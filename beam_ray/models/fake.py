@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from beam_ray.core.errors import EndpointError
-from beam_ray.models.base import BaseLLM, Messages, Reply
+from beam_ray.core.messages import Messages, Reply
+from beam_ray.models.base import BaseLLM
 
 Matcher = Callable[[Messages], bool]
 Responder = Callable[[Messages], str]

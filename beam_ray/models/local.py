@@ -11,11 +11,12 @@ from typing import Any
 from pydantic import ValidationError
 
 from beam_ray.core.errors import InputError
-from beam_ray.models.base import BaseLLM, Messages, Reply
+from beam_ray.core.messages import Messages, Reply
+from beam_ray.models.base import BaseLLM
+from beam_ray.models.completions import answer_in
 from beam_ray.models.config import LLMConfig
 from beam_ray.models.local_order import Checkpoint, Options, Order
 from beam_ray.models.local_server import server_for
-from beam_ray.models.responses import answer_in
 from beam_ray.utils.loops import run_sync
 
 PREFIX = "local:"

@@ -12,7 +12,7 @@ import transformers
 from jinja2 import TemplateError
 
 from beam_ray.core.errors import BeamRayError, CallFailed
-from beam_ray.models.base import Messages, Reply
+from beam_ray.core.messages import Messages, Reply
 from beam_ray.models.local_batch import Batch, Row
 from beam_ray.models.local_order import Checkpoint, Order
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator, Field
 
-from beam_ray.models.base import Messages
+from beam_ray.core.messages import Messages
 from beam_ray.models.config import Settings
 
 Text = Annotated[str, Field(min_length=1)]

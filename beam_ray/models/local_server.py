@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
 from beam_ray.core.errors import BeamRayError, CallFailed, EndpointError, TryAgain
-from beam_ray.models.base import Reply
+from beam_ray.core.messages import Reply
 from beam_ray.models.local_order import Checkpoint, Order
 
 if TYPE_CHECKING:

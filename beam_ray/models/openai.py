@@ -12,9 +12,10 @@ from urllib.parse import urlsplit
 from pydantic import SecretStr
 
 from beam_ray.core.errors import CallFailed, InputError, TryAgain, Unreachable
-from beam_ray.models.base import BaseLLM, Messages, Reply
+from beam_ray.core.messages import Messages, Reply, Request
+from beam_ray.models.base import BaseLLM
+from beam_ray.models.completions import Refusal, read_completion
 from beam_ray.models.config import LLMConfig
-from beam_ray.models.responses import Refusal, read_completion
 from beam_ray.utils.loops import PerLoop, run_sync
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ class _Provider(NamedTuple):
 
 OPENAI = _Provider("https://api.openai.com/v1", "OPENAI_API_KEY")
 DEEPSEEK = _Provider("https://api.deepseek.com/v1", "DEEPSEEK_API_KEY")
+_CAPS = "max_tokens", "max_completion_tokens"
 
 
 class OpenAILLM(BaseLLM):
@@ -87,11 +89,15 @@ class OpenAILLM(BaseLLM):
         return (await self.complete(messages)).text
 
     async def complete(self, messages: Messages) -> Reply:
+        return await self.complete_request(Request(messages))
+
+    async def complete_request(self, request: Request) -> Reply:
         while True:
             body = self._body
-            answer = await self._post(body | {"messages": messages})
+            cap = {name: request.max_tokens for name in _CAPS if name in body and request.max_tokens}
+            answer = await self._post(body | request.options | cap | {"messages": request.messages})
             if not isinstance(answer, Refusal):
-                return read_completion(answer, messages, self._hide)
+                return read_completion(answer, request.messages, self._hide)
             if (adapted := answer.adapt(body)) is None:
                 raise answer.as_error(f"{self.config.model_name} at {self._base_url}", self._key_variable)
             self._body = adapted  # a refused request is not billed, so this is still the same attempt

@@ -1,54 +1,163 @@
-"""What tokens cost in dollars."""
+"""What a call may cost, and what it did. List prices are those of genai-prices, read into floats once for speed."""
 
 from __future__ import annotations
 
 import functools
-from contextlib import suppress
+import math
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from statistics import fmean
 from typing import Any, NamedTuple
 
+from beam_ray.core.messages import Request
+from beam_ray.core.usage import Cost, Usage
 from beam_ray.models.config import LLMConfig
 
+# A chat template adds markers around each message, and some add a preamble of their own.
+TOKENS_PER_MESSAGE, TOKENS_PER_REQUEST = 8, 100
+PERIOD = 1800  # seconds; peak hours begin and end on the half hour
 
-class Tariff(NamedTuple):
-    """Dollars per token read and written. A tier holds for prompts longer than its start; the dearest comes first."""
 
-    tiers: tuple[tuple[int, float, float], ...]
+def most_usage(request: Request, config: LLMConfig) -> Usage:
+    """An upper bound on the tokens read and written: no tokenizer makes more than one token of a byte."""
+    if request.state is None:
+        texts = [value for message in request.messages for name, value in message.items() if name != "role"]
+    else:
+        texts = list(request.state.values())
+    read = sum([len(str(text).encode(errors="surrogatepass")) + TOKENS_PER_MESSAGE for text in texts])
+    read += TOKENS_PER_REQUEST + len(str(config.options | request.options).encode())
+    return Usage(read, request.max_tokens or config.max_tokens)
+
+
+class Rates(NamedTuple):
+    """Dollars for one token of each kind, and for the request itself."""
+
+    input: float
+    output: float
+    cached: float
+    cache_writes: float
+    reasoning: float
+    request: float = 0.0
+
+
+# By the length that a prompt must pass, longest first.
+Tiers = tuple[tuple[int, Rates], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Price:
+    """One model's price. `Price()` is unknown, which is not the same as free: its dollars are NaN."""
+
+    usual: Tiers = ()  # averaged over a day
+    dearest: Tiers = ()
+    listing: tuple[str, str | None] | None = None  # the model's name and address in the price list
+    service_tier: str = ""  # the one asked for
 
     @classmethod
-    def flat(cls, read: float, written: float) -> Tariff:
-        return cls(((-1, read, written),))
+    def flat(cls, rates: Rates) -> Price:
+        return cls(((-1, rates),), ((-1, rates),))
 
-    def usd(self, prompt_tokens: int, completion_tokens: int) -> float:
-        _, read, written = next(tier for tier in self.tiers if prompt_tokens > tier[0])
-        return prompt_tokens * read + completion_tokens * written
+    @property
+    def known(self) -> bool:
+        return bool(self.usual)
+
+    def most(self, usage: Usage) -> Cost:
+        """To reserve: no call of this many tokens costs more, whatever the hour, the cache and the service tier."""
+        if not (self.known and usage.tokens):
+            return _unpriced(usage)
+        rates = _rates(self.dearest, usage.input)
+        read, written = max(rates.input, rates.cache_writes, rates.cached), max(rates.output, rates.reasoning)
+        return Cost(usage.tokens, usage.input * read + usage.output * written + rates.request)
+
+    def cost(self, usage: Usage) -> Cost:
+        """To settle: what the provider bills for a call that ends now."""
+        if not self.listing:
+            return _cost(self.usual, usage)
+        return _cost(_listed(*self.listing, usage.service_tier or self.service_tier, _period()), usage)
+
+    def uncached(self, usage: Usage) -> Cost:
+        """To compare plans: the cost with no cache and at no special hour, so that equal calls cost the same."""
+        return _cost(self.usual, Usage(usage.input, usage.output, reasoning=usage.reasoning))
 
 
-def tariff_of(config: LLMConfig) -> Tariff | None:
-    """The team file's price, else the listed one. None when it is unknown, which is not the same as free."""
-    if config.price:
-        return Tariff.flat(config.price.input / 1e6, config.price.output / 1e6)
-    return _listed(config.model_name, config.base_url) if config.model_name else None
+def price_of(config: LLMConfig, endpoint: str = "") -> Price:
+    """The price in the settings, else the list price at that endpoint. Another host does not get the maker's."""
+    if own := config.price:
+        cached, writes = (own.input if rate is None else rate for rate in (own.cached_input, own.cache_write))
+        return Price.flat(Rates(*(rate / 1e6 for rate in (own.input, own.output, cached, writes, own.output))))
+    if not config.model_name or config.model_name.startswith("local:"):
+        return Price()
+    address = endpoint if "://" in endpoint else config.base_url
+    return _list_price(config.model_name, address, str(config.option("service_tier") or ""), _period())
 
 
-@functools.cache
-def _listed(model_name: str, base_url: str | None) -> Tariff | None:
-    from genai_prices import Usage, calc_price
+@functools.lru_cache(maxsize=256)
+def _list_price(model_name: str, address: str | None, service_tier: str, period: int) -> Price:
+    def day(tier: str) -> list[Tiers]:
+        return [_listed(model_name, address, tier, period + later) for later in range(86_400 // PERIOD)]
 
-    for provider in ({"provider_api_url": base_url}, {}) if base_url else ({},):
-        with suppress(LookupError):
-            found = calc_price(Usage(input_tokens=1, output_tokens=1), model_name, **provider)  # type: ignore[call-overload]
-            return _tariff(found.model_price.input_mtok, found.model_price.output_mtok)
-    return None
+    if not all(asked := day(service_tier)):
+        return Price()
+    # An account may make priority its default, and a request for another tier may be served at the standard one.
+    others = day("") + (day("priority") if service_tier in ("", "auto") else [])
+    return Price(_combined(asked, fmean), _combined(asked + others, max), (model_name, address), service_tier)
 
 
-def _tariff(read: Any, written: Any) -> Tariff | None:
-    """Discounts for cached prompts are left out, so that a bill is never understated."""
-    if read is None or written is None:
-        return None
+@functools.lru_cache(maxsize=4096)
+def _listed(model_name: str, address: str | None, service_tier: str, period: int) -> Tiers:
+    import genai_prices
+
+    try:
+        listed = genai_prices.calc_price(
+            genai_prices.Usage(),
+            model_name,
+            provider_api_url=address,
+            genai_request_timestamp=datetime.fromtimestamp(period * PERIOD, UTC),
+            price_context={"service_tier": service_tier},
+        ).model_price
+    except LookupError:
+        return ()
+    prices = {name: price for name, price in vars(listed).items() if price is not None}
+    if "input_mtok" not in prices or "output_mtok" not in prices:
+        return ()
+    read, written = prices["input_mtok"], prices["output_mtok"]
+    cached, writes = prices.get("cache_read_mtok", read), prices.get("cache_write_mtok", read)
+    kinds = read, written, cached, writes, prices.get("output_reasoning_mtok", written)
+    fee = float(prices.get("requests_kcount", 0)) / 1000
 
     def rate(price: Any, start: int) -> float:
         reached = [tier.price for tier in getattr(price, "tiers", ()) if tier.start <= start]
         return float(reached[-1] if reached else getattr(price, "base", price)) / 1e6
 
-    starts = {-1} | {tier.start for price in (read, written) for tier in getattr(price, "tiers", ())}
-    return Tariff(tuple((start, rate(read, start), rate(written, start)) for start in sorted(starts, reverse=True)))
+    starts = sorted({-1} | {tier.start for price in kinds for tier in getattr(price, "tiers", ())}, reverse=True)
+    return tuple((start, Rates._make([*(rate(price, start) for price in kinds), fee])) for start in starts)
+
+
+def _combined(prices: list[Tiers], combine: Callable[[Iterable[float]], float]) -> Tiers:
+    starts = sorted({start for tiers in prices for start, _ in tiers}, reverse=True)
+    columns = {start: zip(*(_rates(tiers, start + 1) for tiers in prices), strict=True) for start in starts}
+    return tuple((start, Rates._make(map(combine, columns[start]))) for start in starts)
+
+
+def _cost(tiers: Tiers, usage: Usage) -> Cost:
+    if not (tiers and usage.tokens):
+        return _unpriced(usage)
+    rates = _rates(tiers, usage.input)
+    read = (usage.input - usage.cached - usage.cache_writes) * rates.input
+    cache = usage.cached * rates.cached + usage.cache_writes * rates.cache_writes
+    written = (usage.output - usage.reasoning) * rates.output + usage.reasoning * rates.reasoning
+    return Cost(usage.tokens, read + cache + written + rates.request)
+
+
+def _unpriced(usage: Usage) -> Cost:
+    return Cost(usage.tokens, math.nan if usage.tokens else 0.0)
+
+
+def _rates(tiers: Tiers, prompt_tokens: int) -> Rates:
+    return next(rates for start, rates in tiers if prompt_tokens > start)
+
+
+def _period() -> int:
+    return int(time.time()) // PERIOD

@@ -9,7 +9,8 @@ from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
 from beam_ray.core.errors import InputError
-from beam_ray.models.base import BaseLLM, Messages, Reply, settings_of
+from beam_ray.core.messages import Messages, Reply, Request
+from beam_ray.models.base import BaseLLM, settings_of
 from beam_ray.models.config import LLMConfig
 from beam_ray.models.local import PREFIX, LocalLLM
 from beam_ray.models.openai import OpenAILLM, host_of
@@ -137,3 +138,6 @@ class FactoryLLM(BaseLLM):
 
     async def complete(self, messages: Messages) -> Reply:
         return await self.built.complete(messages)
+
+    async def complete_request(self, request: Request) -> Reply:
+        return await self.built.complete_request(request)

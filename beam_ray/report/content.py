@@ -6,7 +6,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from beam_ray.core.plan import Call, Plan
-from beam_ray.engine.ledger import Bill
+from beam_ray.core.usage import Cost
 from beam_ray.engine.runner import Answer
 from beam_ray.programs.team.config import OptimizationConfig
 from beam_ray.programs.team.storage import plan_to_json
@@ -21,7 +21,7 @@ FORMAT, FORMAT_VERSION = "beam-ray report", 1
 
 
 def build_report(
-    team: Team, examples: Examples, settings: OptimizationConfig, finding: Finding, spent: Bill
+    team: Team, examples: Examples, settings: OptimizationConfig, finding: Finding, spent: Cost
 ) -> dict[str, Any]:
     names = [node.id for node in team.members]
     lean = finding.best if finding.adopted else finding.original
@@ -121,7 +121,7 @@ def _point(team: Team, point: Point | None) -> dict[str, Any] | None:
     }
 
 
-def _payback(finding: Finding, settings: OptimizationConfig, spent: Bill) -> int | None:
+def _payback(finding: Finding, settings: OptimizationConfig, spent: Cost) -> int | None:
     before, after = finding.original, finding.best
     if not (finding.adopted and before and after):
         return None

@@ -6,10 +6,10 @@ from collections import defaultdict
 from typing import Any
 
 from beam_ray.core.errors import BeamRayError
+from beam_ray.core.messages import Reply
 from beam_ray.core.plan import DECISION, Call, Plan
 from beam_ray.engine.runner import Answer
 from beam_ray.engine.scheduler import Turn
-from beam_ray.models.base import Reply
 from beam_ray.search.evaluator import Evaluator, Run
 from beam_ray.search.forecast import Forecast
 from beam_ray.search.shapes import alone
@@ -61,7 +61,7 @@ async def _pilot(evaluator: Evaluator) -> None:
 def _runs_surely_affordable(evaluator: Evaluator) -> int:
     """Before any cost is known: as if every reply ran to its cap. A wide first step keeps the endpoint busy."""
     space = evaluator.space
-    if space.caps.keys() != space.tariffs.keys():
+    if space.caps.keys() != space.prices.keys():
         return 0
     task = max(sum(map(len, case.inputs.values())) for case in evaluator.cases[:FIRST_STEP])
     longest = [

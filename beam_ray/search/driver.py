@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from beam_ray.core.usage import Cost
 from beam_ray.data.cases import Case
 from beam_ray.engine.agent import Attempt
 from beam_ray.engine.gate import Gate
-from beam_ray.engine.ledger import Bill, Budget
+from beam_ray.engine.ledger import Budget
 from beam_ray.engine.runner import Answer, Job, Runner
 from beam_ray.engine.store import Store
 from beam_ray.programs.team.config import OptimizationConfig
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 class Status(NamedTuple):
     phase: str
     calls: int
-    spent: Bill  # by every run that has used this store
+    spent: Cost  # by every run that has used this store
     share_left: float
     width: int  # the tasks in flight that keep every endpoint busy
 

@@ -11,8 +11,9 @@ from typing import Protocol
 import numpy as np
 
 from beam_ray.core.plan import Call, Plan
+from beam_ray.core.usage import Cost
 from beam_ray.data.cases import Case
-from beam_ray.engine.ledger import Bill, Budget
+from beam_ray.engine.ledger import Budget
 from beam_ray.engine.runner import Answer, Job
 from beam_ray.engine.scheduler import Turn
 from beam_ray.programs.team.config import OptimizationConfig
@@ -100,7 +101,7 @@ class Evaluator:
     def learn_costs(self) -> None:
         self.forecast, self._prices = Forecast(self.space, self.transcripts.values()), {}
 
-    def share_of(self, part: Plan | Bill) -> float:
+    def share_of(self, part: Plan | Cost) -> float:
         """The forecast cost of a plan or a part of one, as a share of the full team's."""
         measure = int(self.settings.minimize == "cost")
         if whole := self.forecast.whole[measure]:
@@ -146,7 +147,7 @@ class Evaluator:
         # Plans share calls. Side by side on one case they would wait for each other, and leave the endpoint idle.
         runs.sort(key=lambda run: order.setdefault(run[0], len(order)))
         answers = await self.lab.measure([self.job(*run) for run in runs], self.width)
-        paid = Bill()
+        paid = Cost()
         for (plan, case, sample), answer in zip(runs, answers, strict=True):
             paid = paid.plus(answer.paid)
             prices = self._prices_of(plan)

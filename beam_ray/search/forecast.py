@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable
 from statistics import fmean
 
 from beam_ray.core.plan import Call, Plan
-from beam_ray.engine.ledger import Bill
+from beam_ray.core.usage import Cost, Usage
 from beam_ray.engine.scheduler import Turn
 from beam_ray.search.space import Space
 
@@ -26,24 +25,23 @@ class Forecast:
             for call, reply, _ in turns:
                 written[call.agent].append(reply.completion_tokens)
                 own[call.agent].append(max(0, reply.prompt_tokens - sum(length[source] for source in reads[call])))
-        self._written, self._own = _means(written, space.tariffs), _means(own, space.tariffs)
+        self._written, self._own = _means(written, space.prices), _means(own, space.prices)
         self.whole = self.plan(space.full)
 
-    def call(self, call: Call, reads: Reads = ()) -> Bill:
+    def call(self, call: Call, reads: Reads = ()) -> Cost:
         read = self._own[call.agent] + sum(self._written[source.agent] for source in reads)
         return self._bill(call, read, self._written[call.agent])
 
-    def message(self, source: Call, target: Call) -> Bill:
+    def message(self, source: Call, target: Call) -> Cost:
         return self._bill(target, self._written[source.agent], 0)
 
-    def plan(self, plan: Plan) -> Bill:
+    def plan(self, plan: Plan) -> Cost:
         """As if no stopping rule fired."""
         bills = [self.call(call, reads) for call, reads in plan.turns.items()]
-        return Bill(sum(bill.tokens for bill in bills), sum(bill.usd for bill in bills))
+        return Cost(sum(bill.tokens for bill in bills), sum(bill.usd for bill in bills))
 
-    def _bill(self, call: Call, read: float, written: float) -> Bill:
-        tariff, tokens = self._space.tariffs[call.agent], round(read + written)
-        return Bill(tokens, tariff.usd(round(read), round(written)) if tariff else math.nan if tokens else 0.0)
+    def _bill(self, call: Call, read: float, written: float) -> Cost:
+        return self._space.prices[call.agent].uncached(Usage(round(read), round(written)))
 
 
 def _means(values: dict[int, list[int]], agents: Iterable[int]) -> dict[int, float]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from beam_ray.core.plan import DECISION, Call, Edge, Plan
-from beam_ray.models.prices import Tariff
+from beam_ray.models.prices import Price
 from beam_ray.programs.team.config import OptimizationConfig
 from beam_ray.programs.team.team import Team
 
@@ -19,7 +19,7 @@ class Space:
     rounds: int
     names: tuple[str, ...]
     identities: tuple[str, ...]  # equal for agents with the same model and prompts
-    tariffs: dict[int, Tariff | None]  # by agent, the decision's included
+    prices: dict[int, Price]  # by agent, the decision's included
     caps: dict[int, int]  # max_tokens, of those that are known to obey it
     allowed: frozenset[Edge]
     keep: frozenset[int]
@@ -44,7 +44,7 @@ class Space:
             rounds=team.config.num_rounds,
             names=tuple(node.id for node in team.members),
             identities=tuple(identities[node.id] for node in team.members),
-            tariffs={agent: node.tariff for agent, node in nodes.items()},
+            prices={agent: node.price for agent, node in nodes.items()},
             caps={agent: node.settings.max_tokens for agent, node in nodes.items() if node.is_capped},
             allowed=written | turned,
             keep=frozenset(agent for agent in team.full.agents if team.members[agent].keep),

@@ -9,9 +9,9 @@ from typing import Any
 from ray.serve.metrics import Counter, Histogram
 
 from beam_ray.core.errors import CallFailed
+from beam_ray.core.messages import Reply, Request
 from beam_ray.engine.agent import Attempt
-from beam_ray.models.base import Reply
-from beam_ray.programs.team.node import AgentNode, Request
+from beam_ray.programs.team.node import AgentNode
 
 SECONDS = [0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 120]
 
@@ -34,7 +34,7 @@ class Meters:
                 self._latency.observe(time.perf_counter() - began, {"agent": node.id})
                 return reply
             except CallFailed as error:
-                billed = error.billed or billed
+                billed = error.billed[:2] if error.billed else billed
                 raise
             except asyncio.CancelledError:
                 outcome = "cancelled"

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from beam_ray.api.graph import AgentGraph
 from beam_ray.api.runtime import on_ray, prepare
 from beam_ray.core.errors import CallFailed, InputError
-from beam_ray.models.base import Reply
+from beam_ray.core.messages import Reply
 from beam_ray.programs.team.config import BEAMConfig
 from beam_ray.programs.team.node import AgentNode
 from beam_ray.programs.team.storage import plan_to_json
@@ -162,7 +162,7 @@ class AskTeam:
         try:
             answer = await self._graph_for(run.remote).aanswer(run.context.inputs if params is None else params)
         except CallFailed as error:
-            run.count(entry, *error.billed or (0, 0))
+            run.count(entry, *(error.billed or (0, 0))[:2])
             raise
         for turn in answer.turns:
             run.count(entry, turn.reply.prompt_tokens, turn.reply.completion_tokens)

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from beam_ray.api.runtime import ensure_ray, on_ray
 from beam_ray.core.errors import CallFailed, EndpointError, InputError
-from beam_ray.models.base import Reply
+from beam_ray.core.messages import Reply
 from beam_ray.utils.fingerprints import fingerprint
 from beam_ray.utils.loops import run_sync
 from beam_ray.workflow.actions import Action, Clock, action_for

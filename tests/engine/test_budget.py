@@ -22,9 +22,9 @@ async def ask_all(gate, agent, count):
 def test_the_budget_holds_under_any_concurrency_faults_and_unknown_usage(limit, concurrency, in_dollars, seed):
     dice, billed = random.Random(seed), 0
 
-    async def worst_provider(messages):
+    async def worst_provider(request):
         nonlocal billed
-        usage = sum(len(message["content"].encode()) for message in messages), dice.choice([1, 200])
+        usage = sum(len(message["content"].encode()) for message in request.messages), dice.choice([1, 200])
         billed += sum(usage)
         for _ in range(dice.randrange(4)):
             await asyncio.sleep(0)
@@ -73,4 +73,4 @@ def test_a_function_that_spends_more_than_it_declared_cannot_run_away():
 def test_under_a_budget_in_dollars_a_function_with_unpriced_tokens_is_an_error():
     agent = Agent(AgentNode(id="tool", execute_fn=lambda state: Reply("x", 5, 5)).resolved())
     with pytest.raises(InputError, match=r"agent tool.*price"):
-        asyncio.run(Gate(Budget(usd=1)).ask(agent, {"task": "t"}))
+        asyncio.run(Gate(Budget(usd=1)).ask(agent, agent.node.request({"task": "t"})))

@@ -4,11 +4,12 @@ import asyncio
 import json
 import shutil
 import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from beam_ray import AgentGraph, AgentPrune, InputError, PromptSet
+from beam_ray import AgentGraph, AgentPrune, InputError, PromptSet, Reply
 from beam_ray.core.plan import Call
 from beam_ray.data.cases import Case
 from beam_ray.engine.ledger import Budget
@@ -50,6 +51,16 @@ def test_store_still_answers_the_same_requests_and_knows_its_bill(tmp_path):
     answer = asyncio.run(driver.answer(Job.of(Case({"task": "What is 1 + 2?"}))))
     assert (answer.prediction, answer.cost.tokens, answer.paid.tokens) == ("3", 45, 0)
     assert asyncio.run(driver.status()).spent.tokens == 45
+
+
+def test_store_keeps_whole_replies_in_a_file_of_either_version(tmp_path):
+    calls, extra = [{"id": "1", "function": {"name": "look"}}], {"message": {"signed": "x"}}
+    whole = Reply("é", 100, 20, False, True, 60, 30, 15, "flex", calls, extra)
+    with closing(Store(migrated := shutil.copy(V1 / "replies.sqlite", tmp_path / "1.sqlite"))) as store:
+        store.put(b"key", whole)
+    for path in migrated, shutil.copy(V1.with_name("v2") / "replies.sqlite", tmp_path):
+        with closing(Store(path)) as store:
+            assert (store.get(b"key"), store.bill[0]) == (whole, 45)
 
 
 def test_report(tmp_path):

@@ -129,7 +129,7 @@ def test_a_chain_that_fails_halfway_is_billed_for_what_it_used(endpoint):
     node = wrap_langchain_runnable(maker(endpoint.url)() | (lambda message: 1 / 0))
     with pytest.raises(CallFailed, match="ZeroDivisionError") as caught:
         node.execute({"task": "Hello"})
-    assert sum(caught.value.billed) == endpoint.tokens > 0
+    assert caught.value.billed.tokens == endpoint.tokens > 0
 
 
 def test_a_team_is_a_chat_model(endpoint, tmp_path):

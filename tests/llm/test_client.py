@@ -19,9 +19,9 @@ from beam_ray import (
     match_contains,
     respond_with,
 )
+from beam_ray.core.messages import Request
+from beam_ray.core.usage import Usage
 from beam_ray.engine import gate
-from beam_ray.models.config import LLMConfig
-from beam_ray.models.prices import tariff_of
 from tests.endpoint import Endpoint, error, prompt_of
 
 HELLO = [{"role": "user", "content": "hello"}]
@@ -244,10 +244,20 @@ def test_the_fake_takes_its_first_matching_rule_and_raises_without_one():
         FakeLLM([picky]).gen([{"role": "user", "content": "bye"}])
 
 
-def test_prices_are_listed_overridden_or_unknown():
-    listed = tariff_of(LLMConfig(model_name="gpt-4o-mini"))
-    assert 0 < listed.usd(1000, 0) < listed.usd(0, 1000) < 0.01
-    assert tariff_of(LLMConfig(model_name="gpt-4o-mini", price={"input": 2, "output": 8})).usd(
-        10**6, 10**6
-    ) == pytest.approx(10)
-    assert tariff_of(LLMConfig(model_name="our-own-model")) is None
+def test_tools_usage_and_unknown_fields_travel_both_ways(endpoint):
+    call = {"id": "1", "type": "function", "function": {"name": "look", "arguments": "{}"}}
+    usage = {
+        "prompt_tokens": 100,
+        "completion_tokens": 20,
+        "prompt_tokens_details": {"cached_tokens": 60, "cache_write_tokens": 30},
+        "completion_tokens_details": {"reasoning_tokens": 15},
+    }
+    rest = {"usage": usage, "service_tier": "flex", "citations": ["a"]}
+    endpoint.respond = lambda body: endpoint.completion(body, None, "tool_calls", tool_calls=[call], signed="x") | rest
+    request = Request(HELLO, [{"type": "function"}], {"type": "json_object"}, 7, {"novel": [1]})
+    reply = asyncio.run(LLMRegistry.get(**endpoint.llm()).complete_request(request))
+    sent = {"tools": [{"type": "function"}], "response_format": {"type": "json_object"}, "max_tokens": 7, "novel": [1]}
+    assert endpoint.requests == [{"model": "m", "messages": HELLO} | sent]
+    assert (reply.text, reply.tool_calls, reply.ending) == ("", [call], "tool_calls")
+    assert reply.usage == Usage(100, 20, cached=60, cache_writes=30, reasoning=15, service_tier="flex")
+    assert reply.extra == {"response": {"citations": ["a"]}, "message": {"signed": "x"}}

@@ -116,7 +116,7 @@ def test_a_prompt_over_the_window_fails_alone(tiny):
         return await asyncio.gather(*(local(tiny).complete(user("x" * n)) for n in (510, 507)), return_exceptions=True)
 
     refused, squeezed = asyncio.run(both())
-    assert type(refused) is CallFailed and "too long" in str(refused) and refused.billed == (0, 0)
+    assert type(refused) is CallFailed and "too long" in str(refused) and refused.billed.tokens == 0
     assert squeezed.tokens == 512 and squeezed.cut
 
 

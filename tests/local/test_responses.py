@@ -7,6 +7,7 @@ from aiohttp import web
 
 from beam_ray import CallFailed, EndpointError, LLMRegistry, TryAgain
 from beam_ray.core.errors import RateLimited
+from beam_ray.core.usage import Usage
 from tests.endpoint import Endpoint
 
 FREE, UNKNOWN = (0, 0), None
@@ -94,14 +95,14 @@ def test_errors(server, status, body, expected):
     kind, words, billed = expected
     with pytest.raises(kind, match=words) as caught:
         ask(server, lambda _: web.json_response(body, status=status))
-    assert type(caught.value) is kind and getattr(caught.value, "billed", None) == billed
+    assert type(caught.value) is kind and getattr(caught.value, "billed", None) == (billed and Usage(*billed))
 
 
 @pytest.mark.parametrize("finish", ["abort", "insufficient_system_resource", "error"])
 def test_half_a_reply_is_billed_and_asked_for_again(server, finish):
     with pytest.raises(TryAgain, match="broke the reply off") as caught:
         ask(server, lambda body: server.completion(body, "The answer is 4", finish))
-    assert caught.value.billed == (1, 4)
+    assert caught.value.billed == Usage(1, 4)
 
 
 @pytest.mark.parametrize("field", ["reasoning", "reasoning_content"])

@@ -4,12 +4,12 @@ import math
 import random
 
 from beam_ray.api.inputs import Examples
+from beam_ray.core.messages import Reply
 from beam_ray.core.plan import Call
+from beam_ray.core.usage import Cost
 from beam_ray.data.cases import Case
-from beam_ray.engine.ledger import Bill
 from beam_ray.engine.runner import Answer
 from beam_ray.engine.scheduler import Turn
-from beam_ray.models.base import Reply
 from beam_ray.programs.team.config import BEAMConfig, OptimizationConfig
 from beam_ray.programs.team.team import Team
 from beam_ray.report.content import build_report
@@ -34,7 +34,7 @@ def report_of(names, rounds, reason="adopted", text="The answer is 4", metric="a
 
     def answer(plan, score):
         turns = [Turn(call, Reply(text), 0.1) for call in plan.turns]
-        return Answer(text, text, score, Bill(), Bill(), plan.depth, turns)
+        return Answer(text, text, score, Cost(), Cost(), plan.depth, turns)
 
     finding = Finding(lean if adopted else full, reason, metric, cases=0)
     if reason != "budget":
@@ -55,7 +55,7 @@ def report_of(names, rounds, reason="adopted", text="The answer is 4", metric="a
         finding.example = Contrast({"task": text, names[0]: text}, text, answer(full, 1.0), answer(lean, 0.0))
         finding.differences, finding.speaker_changed = [finding.example] * 12, True
     examples = Examples([Case({"task": "t"})] * 200, 0, 0, "")
-    spent = Bill(3_100_000, 1.3) if tokens else Bill(0, math.nan)
+    spent = Cost(3_100_000, 1.3) if tokens else Cost(0, math.nan)
     return build_report(team, examples, OptimizationConfig(budget_tokens=5_000_000), finding, spent)
 
 

@@ -9,8 +9,9 @@ from scipy import stats
 
 from beam_ray import OptimizationConfig
 from beam_ray.core.plan import Call
+from beam_ray.core.usage import Cost
 from beam_ray.data.cases import Case
-from beam_ray.engine.ledger import Bill, Budget
+from beam_ray.engine.ledger import Budget
 from beam_ray.engine.runner import Answer
 from beam_ray.programs.team.team import Team
 from beam_ray.search.evaluator import Evaluator
@@ -41,7 +42,7 @@ class Dice:
         self.luck = defaultdict(self.dice.random)
 
     async def measure(self, jobs, width=None):
-        return [Answer("", "", self.score(job), Bill(len(job.plan.certain)), Bill(), 1, []) for job in jobs]
+        return [Answer("", "", self.score(job), Cost(len(job.plan.certain)), Cost(), 1, []) for job in jobs]
 
     def score(self, job):
         plan, case = FULL if job.plan.stop else job.plan, job.inputs["n"]

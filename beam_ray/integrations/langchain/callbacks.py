@@ -12,7 +12,7 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import BaseMessage
 from langchain_core.outputs import LLMResult
 
-from beam_ray.models.base import Reply
+from beam_ray.core.messages import Reply
 
 MOST_EVENTS = 10_000
 

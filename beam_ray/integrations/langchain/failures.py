@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterable, Iterator
 
 from beam_ray.core.errors import BeamRayError, CallFailed, EndpointError, RateLimited, TryAgain, Unreachable
-from beam_ray.models.responses import Refusal
+from beam_ray.core.usage import Usage
+from beam_ray.models.completions import Refusal
 
 # By name, since each provider's SDK has classes of its own, and none of them need be installed.
 _NOT_CONNECTED = re.compile(r"ConnectError|ConnectionRefusedError|ClientConnectorError")
@@ -48,7 +49,7 @@ def endpoint_failure(error: BaseException, where: str, secrets: Iterable[str] = 
 def add_to_bill(failure: BeamRayError, prompt_tokens: int, completion_tokens: int) -> BeamRayError:
     """The calls that came before a failure were paid for too."""
     if isinstance(failure, CallFailed) and failure.billed:
-        failure.billed = failure.billed[0] + prompt_tokens, failure.billed[1] + completion_tokens
+        failure.billed = failure.billed.plus(Usage(prompt_tokens, completion_tokens))
     return failure
 
 

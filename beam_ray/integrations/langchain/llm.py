@@ -13,12 +13,13 @@ from langchain_core.runnables import Runnable, RunnableBinding
 from pydantic import SecretStr
 
 from beam_ray.core.errors import TryAgain
+from beam_ray.core.messages import Messages, Reply
 from beam_ray.integrations.langchain.callbacks import LangChainCallbackHandler
 from beam_ray.integrations.langchain.failures import endpoint_failure
 from beam_ray.integrations.langchain.source import RunnableSource, Source, text_of
-from beam_ray.models.base import BaseLLM, Messages, Reply
+from beam_ray.models.base import BaseLLM
+from beam_ray.models.completions import read_completion
 from beam_ray.models.config import LLMConfig
-from beam_ray.models.responses import read_completion
 
 # What the providers call each setting.
 _CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "max_new_tokens", "num_predict")

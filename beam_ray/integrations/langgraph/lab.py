@@ -13,16 +13,16 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 
 from beam_ray.core.errors import BudgetExhausted, CallFailed, InputError
+from beam_ray.core.messages import Reply, Request
 from beam_ray.core.plan import Call, Plan
+from beam_ray.core.usage import Cost, Usage
 from beam_ray.engine.agent import Agent
 from beam_ray.engine.gate import Gate, Tab
-from beam_ray.engine.ledger import Bill
 from beam_ray.engine.runner import Answer, Job, Runner
 from beam_ray.engine.scheduler import Memo, Turn
 from beam_ray.integrations.langchain.failures import causes_of, endpoint_failure
 from beam_ray.integrations.langgraph.app import App
 from beam_ray.integrations.langgraph.meter import Meter, metering
-from beam_ray.models.base import Reply
 from beam_ray.programs.team.team import Team
 
 # A node that ends a loop may be the one that is skipped. Such a run stops at this multiple of the longest full one.
@@ -53,7 +53,7 @@ class GraphLab(Runner):
     async def answer(self, job: Job, memo: Memo | None = None) -> Answer:
         """A lean run that crashes scores 0. A run that an endpoint failed, or a full one that crashes, has no score."""
         plan, tab = job.plan or self.team.full, Tab()
-        request = {"graph": self._app.identity, "row": job.inputs, "skipped": self.skipped(plan)}
+        request = Request(state={"graph": self._app.identity, "row": job.inputs, "skipped": self.skipped(plan)})
         try:
             run = json.loads((await self.gate.ask(self._agent, request, f"{job.scope}/{job.sample}", tab)).text)
             output, score = run.get("output", ""), None
@@ -64,7 +64,7 @@ class GraphLab(Runner):
                 score = await self._score(job, job.label, output, tab)
         except (BudgetExhausted, CallFailed) as error:
             failed = None if isinstance(error, BudgetExhausted | OutOfBudget) else "the graph"
-            return Answer(None, None, None, Bill(), tab.paid, 0, [], str(error), failed)
+            return Answer(None, None, None, Cost(), tab.paid, 0, [], str(error), failed)
         if plan == self.team.full:
             self._learn_limits(run)
         turns = [self._turn(call, run) for call in plan.heard]
@@ -85,7 +85,7 @@ class GraphLab(Runner):
             )
 
     async def _attempt(self, request: Any) -> Reply:
-        is_lean = bool(request["skipped"])
+        is_lean = bool(request.state["skipped"])
         meter = Meter(self._app.nodes, self._check_lean if is_lean else self._check_budget, self._most_written)
         config: RunnableConfig = {"callbacks": [meter]}
         if is_lean:
@@ -93,7 +93,9 @@ class GraphLab(Runner):
         token = metering.set(meter)
         self._running.add(meter)
         try:
-            run: dict[str, Any] = {"output": await self._app.run(request["row"], request["skipped"], config)}
+            run: dict[str, Any] = {
+                "output": await self._app.run(request.state["row"], request.state["skipped"], config)
+            }
             if meter.stopped:  # a node has caught it, so the output is not the graph's
                 raise meter.stopped
         except Exception as raised:
@@ -104,10 +106,10 @@ class GraphLab(Runner):
             if not failure and (not is_lean or in_a_call):
                 failure = CallFailed(said)
             if isinstance(failure, OutOfBudget) and meter.total_tokens:  # or the next run would spend as much again
-                self._agent.saw(Reply("", meter.prompt_tokens, meter.completion_tokens), (0, 0))
+                self._agent.saw(Reply("", meter.prompt_tokens, meter.completion_tokens), Usage())
             if isinstance(failure, CallFailed):
                 read, written = meter.billed
-                failure.billed = read, written + meter.most_written * (failure.billed is None and not in_a_call)
+                failure.billed = Usage(read, written + meter.most_written * (failure.billed is None and not in_a_call))
             if failure:
                 raise failure from None
             run = {"crash": said}
@@ -122,9 +124,9 @@ class GraphLab(Runner):
         }
         reply = Reply(json.dumps(run), *meter.billed)
         if "output" in run:
-            self._agent.saw(reply, (0, 0))  # from now on, reserve twice the dearest run
+            self._agent.saw(reply, Usage())  # from now on, reserve twice the dearest run
             # And at least its peak, so that a like run waits for room at the start and is not stopped half way.
-            self._agent.saw(Reply("", meter.peak[0] // 2 + 1, meter.peak[1] // 2 + 1), (0, 0))
+            self._agent.saw(Reply("", meter.peak[0] // 2 + 1, meter.peak[1] // 2 + 1), Usage())
         return reply
 
     def _check_budget(self, meter: Meter) -> None:
@@ -132,7 +134,7 @@ class GraphLab(Runner):
         ledger, running = self.gate.ledger, self._running.copy()
         bill = ledger.spent
         for each in running:
-            bill = bill.plus(self._agent.bill(*each.billed))
+            bill = bill.plus(self._agent.price.cost(Usage(*each.billed)))
         if meter not in running or ledger.budget.share(bill) > 1:  # a thread may outlive its run
             raise OutOfBudget(f"the budget of {ledger.budget} is spent")
 

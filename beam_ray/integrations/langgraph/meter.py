@@ -10,10 +10,10 @@ from uuid import UUID, uuid4
 from langchain_core.outputs import LLMResult
 
 from beam_ray.core.errors import CallFailed
-from beam_ray.engine.agent import TOKENS_PER_MESSAGE, TOKENS_PER_REQUEST
 from beam_ray.integrations.langchain.callbacks import LangChainCallbackHandler
 from beam_ray.integrations.langchain.failures import endpoint_failure
 from beam_ray.integrations.langgraph.nodes import speaking
+from beam_ray.models.prices import TOKENS_PER_MESSAGE, TOKENS_PER_REQUEST
 
 OTHERS = "(other nodes)"
 _SCHEMAS = ("tools", "functions", "response_format")  # a model reads these beside its messages

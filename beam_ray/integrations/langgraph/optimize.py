@@ -98,7 +98,7 @@ def _checked(given: dict[str, Any], team: Team) -> OptimizationConfig:
     if not budget_of(settings):
         raise InputError("a search needs a budget. Give budget_tokens or budget_usd.")
     in_dollars = settings.budget_usd is not None or settings.minimize == "cost"
-    if in_dollars and not team.members[0].tariff:
+    if in_dollars and not team.members[0].price.known:
         raise InputError('dollars need a price per million tokens. Give llm={"price": {"input": 0.15, "output": 0.6}}.')
     prepare(team.nodes, need_prices=in_dollars)
     return settings

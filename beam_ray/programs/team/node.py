@@ -11,10 +11,11 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from beam_ray.core.errors import BeamRayError, CallFailed, InputError, TryAgain
+from beam_ray.core.messages import Messages, Reply, Request
 from beam_ray.data.cases import as_text
-from beam_ray.models.base import Messages, Reply, settings_of
+from beam_ray.models.base import settings_of
 from beam_ray.models.config import LLMConfig
-from beam_ray.models.prices import Tariff, tariff_of
+from beam_ray.models.prices import Price, price_of
 from beam_ray.models.registry import LLMSource, make_llm
 from beam_ray.models.thinking import without_thinking
 from beam_ray.programs.team.config import AgentConfig
@@ -25,7 +26,6 @@ from beam_ray.utils.loops import in_thread, run_sync
 from beam_ray.utils.references import name_of
 
 FUNCTION_TIMEOUT = 3600  # seconds; a function may be a whole agent with tools
-Request = Messages | dict[str, Any]  # chat messages for a model, the state for an execute_fn
 
 
 class AgentNode:
@@ -103,8 +103,8 @@ class AgentNode:
         return not self.execute_fn and self.llm.obeys_max_tokens
 
     @property
-    def tariff(self) -> Tariff | None:
-        return tariff_of(self.settings)
+    def price(self) -> Price:
+        return price_of(self.settings, self.endpoint)
 
     @property
     def templates(self) -> dict[str, Template]:
@@ -119,7 +119,7 @@ class AgentNode:
 
     def request(self, inputs: Mapping[str, Any], heard: str = "") -> Request:
         """What to ask, given the messages that this agent has heard."""
-        return _state(inputs, heard) if self.execute_fn else self.messages(inputs, heard)
+        return Request(state=_state(inputs, heard)) if self.execute_fn else Request(self.messages(inputs, heard))
 
     def messages(self, inputs: Mapping[str, Any], heard: str = "") -> Messages:
         state = _state(inputs, heard)
@@ -135,7 +135,9 @@ class AgentNode:
         limit = asyncio.timeout(None if not self.execute_fn and self.llm.keeps_time else self.settings.timeout)
         try:
             async with limit:
-                reply = await (self._call(request) if isinstance(request, dict) else self.llm.complete(request))
+                reply = await (
+                    self.llm.complete_request(request) if request.state is None else self._call(request.state)
+                )
             text = without_thinking(reply.text)
         except BeamRayError:
             raise
@@ -150,7 +152,7 @@ class AgentNode:
             text = text.encode(errors="replace").decode()  # half a surrogate pair can be neither stored nor sent on
         return reply if text is reply.text else reply._replace(text=text)
 
-    async def _call(self, state: dict[str, Any]) -> Reply:
+    async def _call(self, state: Mapping[str, Any]) -> Reply:
         assert self.execute_fn
         is_async = inspect.iscoroutinefunction(self.execute_fn)
         result = self.execute_fn(dict(state)) if is_async else await in_thread(self.execute_fn, dict(state))

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from beam_ray.core.errors import InputError
 from beam_ray.core.plan import Call, Edge, Plan, Stop
 from beam_ray.data.scorers import Scorer
-from beam_ray.models.config import LLMConfig, Price
+from beam_ray.models.config import LLMConfig, PriceConfig
 from beam_ray.models.openai import OpenAILLM
 from beam_ray.programs.team.config import AgentConfig, BEAMConfig, EdgeConfig, JudgeConfig, OptimizationConfig, Topology
 from beam_ray.programs.team.node import AgentNode
@@ -27,7 +27,7 @@ FORMAT, FORMAT_VERSION = "beam-ray team", 1
 _SECTIONS: dict[str, Any] = {
     **dict.fromkeys(("llm", "decision_llm"), LLMConfig),
     **{"agents": AgentConfig, "edges": EdgeConfig, "judge": JudgeConfig, "optimization": OptimizationConfig},
-    "price": Price,
+    "price": PriceConfig,
 }
 
 

@@ -9,10 +9,16 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
 
-from beam_ray.core.errors import BeamRayError, CallFailed, EndpointError, RateLimited, TryAgain
-from beam_ray.models.base import Messages, Reply
+from beam_ray.core.errors import BeamRayError, Billed, CallFailed, EndpointError, RateLimited, TryAgain
+from beam_ray.core.messages import Messages, Reply
+from beam_ray.core.usage import Usage
 from beam_ray.models.thinking import without_thinking
 
+_KNOWN = {
+    "response": {"id", "object", "created", "model", "choices", "usage", "service_tier", "system_fingerprint"},
+    "choice": {"index", "message", "finish_reason"},
+    "message": {"role", "content", "tool_calls"},
+}
 _CUT_SHORT = "the reply reached max_tokens before any answer. Raise llm.max_tokens"
 _TOO_LONG = re.compile(
     r"context[ _](length|size|window)|maximum (model|context) length|(prompt|input) is too long|too many tokens"
@@ -46,12 +52,16 @@ def read_completion(body: Any, messages: Messages, hide: Callable[[str], str]) -
         raise CallFailed(f"the model refused: {message.get('refusal') or 'content filter'}", billed)
     if finish in _BROKEN_OFF:
         raise TryAgain(f"the server broke the reply off ({finish})", billed)
-    text = answer_in(content, finish == "length", billed)
-    reply = Reply(text, *billed) if billed else Reply.unmetered(messages, content)._replace(text=text)
-    return reply._replace(cut=True) if finish == "length" else reply
+    cut, tool_calls = finish == "length", message.get("tool_calls") or ()
+    text = without_thinking(content) if tool_calls else answer_in(content, cut, billed)
+    extra = _unknown(response=body, choice=choice, message=message)
+    if billed:
+        return Reply.of(text, billed, cut, tool_calls=tool_calls, extra=extra)
+    guess = Reply.unmetered(messages, f"{content}{tool_calls or ''}")
+    return guess._replace(text=text, cut=cut, tool_calls=tool_calls, extra=extra)
 
 
-def answer_in(content: str, cut: bool, billed: tuple[int, int] | None) -> str:
+def answer_in(content: str, cut: bool, billed: Billed) -> str:
     """What a model wrote, less its thinking. To have written nothing else is a failure."""
     if (text := without_thinking(content)).strip():
         return text
@@ -60,15 +70,38 @@ def answer_in(content: str, cut: bool, billed: tuple[int, int] | None) -> str:
     raise TryAgain("the reply was empty", billed)
 
 
-def _usage(body: Any) -> tuple[int, int] | None:
+def _unknown(**levels: dict[str, Any]) -> dict[str, Any] | None:
+    found: dict[str, Any] = {}
+    for level, fields in levels.items():
+        for name in fields.keys() - _KNOWN[level]:
+            if fields[name] not in (None, []):
+                found.setdefault(level, {})[name] = fields[name]
+    return found or None
+
+
+def _usage(body: Any) -> Usage | None:
     try:
         usage = body["usage"]
-        prompt, completion = int(usage["prompt_tokens"]), int(usage["completion_tokens"])
-        # Gemini and xAI count thinking in the total alone.
-        completion = max(completion, int(usage.get("total_tokens") or 0) - prompt)
+        read, written = int(usage["prompt_tokens"]), int(usage["completion_tokens"])
+        unlisted = max(0, int(usage.get("total_tokens") or 0) - read - written)  # Gemini's and xAI's thinking
     except (KeyError, TypeError, ValueError, OverflowError):
         return None
-    return (prompt, completion) if min(prompt, completion) >= 0 and prompt + completion else None
+    written += unlisted
+    if min(read, written) < 0 or not read + written:
+        return None
+    parts = dict(usage)
+    for name in "prompt_tokens_details", "completion_tokens_details":
+        parts |= details if isinstance(details := usage.get(name), dict) else {}
+    cached = _count(parts, "cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens")
+    writes = _count(parts, "cache_write_tokens", "cache_creation_input_tokens")
+    if cached + writes > read:  # this server counts them beside the prompt, as Anthropic's own API does
+        read += cached + writes
+    reasoning = min(written, _count(parts, "reasoning_tokens") or unlisted)
+    return Usage(read, written, cached, writes, reasoning, str(body.get("service_tier") or ""))
+
+
+def _count(fields: dict[str, Any], *names: str) -> int:
+    return next((count for name in names if isinstance(count := fields.get(name), int) and count > 0), 0)
 
 
 class Refusal(NamedTuple):
