@@ -19,8 +19,8 @@ from beam_ray.actors.capacity import shapes_to_come
 from beam_ray.actors.channel import WAITING_ACTOR, ActorLost, Channel, Exchange
 from beam_ray.core.errors import TryAgain
 from beam_ray.core.messages import Reply
-from beam_ray.models.local_order import Checkpoint, Order
-from beam_ray.models.local_server import BATCH_SIZE, Server
+from beam_ray.models.local.order import Checkpoint, Order
+from beam_ray.models.local.server import BATCH_SIZE, Server
 
 POOL_NAME = "beam-ray models"
 SCALE_UP_SECONDS = 600  # the wait for the autoscaler's first GPU, before the CPU has to do

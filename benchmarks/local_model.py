@@ -5,13 +5,13 @@ import sys
 import time
 
 from beam_ray import LLMRegistry
-from beam_ray.models.local_server import server_for
+from beam_ray.models.local.server import server_for
 
 MODEL, REQUESTS, TARGET = "HuggingFaceTB/SmolLM2-135M-Instruct", 32, 3
 
 
-async def tokens_per_second(model: str, requests: int, at_once: int) -> float:
-    """The requests differ in prompt, temperature and max_tokens."""
+async def tokens_per_second(model: str, requests: int, at_once: int) -> tuple[float, float]:
+    """By the clock, and in CPU time. The requests differ in prompt, temperature and max_tokens."""
     room = asyncio.Semaphore(at_once)
 
     async def ask(number: int) -> int:
@@ -20,8 +20,9 @@ async def tokens_per_second(model: str, requests: int, at_once: int) -> float:
             task = f"Tell a story about {number + 2} {'very ' * (number % 5)}small boats."
             return (await llm.complete([{"role": "user", "content": task}])).completion_tokens
 
-    start = time.perf_counter()
-    return sum(await asyncio.gather(*map(ask, range(requests)))) / (time.perf_counter() - start)
+    start, cpu_start = time.perf_counter(), time.process_time()
+    tokens = sum(await asyncio.gather(*map(ask, range(requests))))
+    return tokens / (time.perf_counter() - start), tokens / (time.process_time() - cpu_start)
 
 
 def main(model: str = MODEL) -> None:
@@ -29,9 +30,9 @@ def main(model: str = MODEL) -> None:
     asyncio.run(tokens_per_second(model, 2, 2))  # loads it
     alone = asyncio.run(tokens_per_second(model, 12, 1))  # each mix of settings once
     batched = asyncio.run(tokens_per_second(model, REQUESTS, REQUESTS))
-    print(f"{model} on {server.model.device}")
-    print(f"one at a time  {alone:7.1f} tokens/s")
-    print(f"{REQUESTS} at once     {batched:7.1f} tokens/s, {batched / alone:.1f} times (target: {TARGET})")
+    print(f"{model} on {server.model.device}: tokens/s, one at a time and {REQUESTS} at once (target: {TARGET} times)")
+    for clock, one, many in zip(("wall time", "CPU time"), alone, batched, strict=True):
+        print(f"{clock:10}{one:7.1f}{many:7.1f}{many / one:6.1f} times")
 
 
 if __name__ == "__main__":

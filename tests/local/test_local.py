@@ -4,7 +4,6 @@ import asyncio
 import gc
 import importlib.util
 import json
-import math
 import pickle
 import shutil
 import threading
@@ -15,9 +14,8 @@ import pytest
 import torch
 import transformers
 
-from beam_ray import AgentGraph, BEAMConfig, CallFailed, EndpointError, InputError, LLMRegistry, TryAgain
-from beam_ray.models.local_batch import Row, choose
-from beam_ray.models.local_server import server_for
+from beam_ray import AgentGraph, BEAMConfig, CallFailed, EndpointError, InputError, LLMRegistry
+from beam_ray.models.local.server import server_for
 from beam_ray.models.registry import make_llm
 
 
@@ -33,12 +31,13 @@ def ask(llm, text="hello"):
     return asyncio.run(llm.complete(user(text)))
 
 
-def generated(folder, prompt, tokens):
+def generated(folder, prompt, tokens, **settings):
     """What transformers itself writes for one prompt alone."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     network = transformers.AutoModelForCausalLM.from_pretrained(folder)
     read = torch.tensor([tokenizer.encode(prompt)])
-    output = network.generate(read, attention_mask=torch.ones_like(read), max_new_tokens=tokens, do_sample=False)
+    settings = {"max_new_tokens": tokens, "do_sample": False} | settings
+    output = network.generate(read, attention_mask=torch.ones_like(read), **settings)
     return tokenizer.decode(output[0, read.shape[1] :], skip_special_tokens=True)
 
 
@@ -51,9 +50,37 @@ def watch(llm, hook):
         yield
 
 
-@pytest.mark.parametrize(("kind", "settings"), [("llama", {}), ("gpt2", {}), ("mistral", {"sliding_window": 6})])
-def test_requests_that_come_and_go_get_what_each_would_alone(make_model, kind, settings):
-    folder = make_model(kind, **settings)
+def together(*requests):
+    """The replies to pairs of a model and a text."""
+
+    async def gather():
+        return await asyncio.gather(*(llm.complete(user(text)) for llm, text in requests))
+
+    return asyncio.run(gather())
+
+
+LONG_ROPE = {"rope_type": "longrope", "short_factor": [1.0] * 8, "long_factor": [8.0] * 8}
+MODELS = {
+    "llama": {},
+    "learned positions": {"kind": "gpt2"},
+    "sliding window": {"kind": "mistral", "sliding_window": 6},
+    "mamba": {"kind": "mamba", "tie_word_embeddings": False},
+    "no attention mask": {"kind": "rwkv"},
+    "padding leaks": {
+        "kind": "recurrent_gemma",
+        "num_hidden_layers": 3,
+        "w_init_variance_scale": 2.0,
+        "tie_word_embeddings": False,
+    },
+    "long rope": {"kind": "phi3", "original_max_position_embeddings": 56, "rope_parameters": LONG_ROPE},
+    "repetition penalty": {"generation": {"repetition_penalty": 1.5, "suppress_tokens": [3, 4, 5]}},
+    "settings that count tokens": {"generation": {"no_repeat_ngram_size": 2, "begin_suppress_tokens": [*range(40)]}},
+}
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_requests_that_come_and_go_get_what_generate_gives_each_alone(make_model, model):
+    folder = make_model(**MODELS[model])
     orders = [("a", 60), ("thequickbrownfox" * 3, 3), ("jumps", 20), ("over" * 9, 1), ("lazy" * 20, 9), ("dog", 30)]
 
     async def in_two_waves():
@@ -67,7 +94,7 @@ def test_requests_that_come_and_go_get_what_each_would_alone(make_model, kind, s
 
     *replies, hot = asyncio.run(in_two_waves())
     for (text, most), reply in zip(orders, replies, strict=True):
-        assert reply == (generated(folder, f"{text}|>", most), len(text) + 2, most, False, True)
+        assert reply[:5] == (generated(folder, f"{text}|>", most), len(text) + 2, most, False, True)
     assert hot.completion_tokens == 40 and not replies[0].text.startswith(hot.text)
 
 
@@ -78,37 +105,86 @@ def test_concurrent_requests_share_passes_and_a_short_one_does_not_wait(tiny):
         await local(tiny, max_tokens=200 if number == 0 else 10 + number, temperature=number / 8).agen(user("hi"))
         ended.append(number)
 
-    async def together():
+    async def sixteen():
         await asyncio.gather(*map(one, range(16)))
 
     with watch(local(tiny), sizes.append):
-        asyncio.run(together())
+        asyncio.run(sixteen())
     assert max(sizes) > 8 and len(sizes) < 300 and ended[-1] == 0 and sizes[-1] == 1
 
 
-def test_each_row_is_sampled_by_its_own_settings():
-    odds = torch.tensor([0.1, 0.5, 0.0, 0.4])
+def test_a_request_joins_a_long_reply_that_has_begun(tiny):
+    sizes, started, sent = [], threading.Event(), threading.Event()
+
+    def hold(rows):
+        sizes.append(rows)
+        started.set()
+        sent.wait(60)
+
+    async def late():
+        long = asyncio.create_task(local(tiny, max_tokens=200).complete(user("a")))
+        await asyncio.to_thread(started.wait, 60)
+        asyncio.get_running_loop().call_soon(sent.set)
+        await llm.complete(user("b"))
+        await long
+
+    with watch(llm := local(tiny), hold):
+        asyncio.run(late())
+    assert len(sizes) == 200 and sizes[0] == sizes[-1] == 1 and 2 in sizes
+
+
+def test_each_request_is_sampled_by_its_own_settings(tiny):
+    network = transformers.AutoModelForCausalLM.from_pretrained(tiny)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tiny)
+    logits = network(torch.tensor([tokenizer.encode("hi|>")])).logits[0, -1]
+    best = tokenizer.decode(logits.argmax())
     cases = [
-        ((0, 1, math.inf), [0, 1, 0, 0]),
-        ((1, 1, math.inf), [0.1, 0.5, 0, 0.4]),
-        ((0.5, 1, math.inf), [1 / 42, 25 / 42, 0, 16 / 42]),
-        ((1, 0.8, math.inf), [0, 5 / 9, 0, 4 / 9]),
-        ((1, 1, 1), [0, 1, 0, 0]),
+        ({"temperature": 0}, 1),
+        ({"temperature": 0.4}, (logits / 0.4).softmax(0).max().item()),
+        ({"temperature": None}, logits.softmax(0).max().item()),
+        ({"temperature": 1, "options": {"top_k": 2}}, logits.topk(2).values.softmax(0).max().item()),
+        ({"temperature": 1, "options": {"top_p": 0.01}}, 1),
     ]
     torch.manual_seed(0)
-    for some in (cases, cases[:3]):
-        rows = [Row([], 1, *settings, ()) for settings, _ in some] * 4000
-        drawn = choose(odds.log().expand(len(rows), 4), rows).view(4000, -1)
-        for column, (_, expected) in zip(drawn.T, some, strict=True):
-            assert (column.bincount(minlength=4) / 4000).tolist() == pytest.approx(expected, abs=0.03)
+    replies = together(*[(local(tiny, max_tokens=1, **settings), "hi") for settings, _ in cases] * 400)
+    shares = [sum(reply.text == best for reply in replies[case :: len(cases)]) / 400 for case in range(len(cases))]
+    assert shares == pytest.approx([share for _, share in cases], abs=0.12)
+
+
+def test_options_come_before_the_generation_config(make_model, tiny):
+    folder = make_model(generation={"repetition_penalty": 3.0, "do_sample": False, "num_beams": 2})
+    penalties = [{}, {"repetition_penalty": 1}, {"repetition_penalty": 0.5}]
+    replies = together(*[(local(folder, temperature=None, max_tokens=30, options=own), "hi") for own in penalties])
+    expected = [generated(tiny, "hi|>", 30, repetition_penalty=penalty) for penalty in (3.0, 1.0, 0.5)]
+    assert [reply.text for reply in replies] == expected and len(set(expected)) == 3
+
+
+@pytest.mark.parametrize(
+    ("opening", "script"),
+    [
+        (">", ["<think>", *"hm", "</think>"]),
+        ("<think>", [*"hm", "</think>"]),
+        (">", ["[THINK]", *"hm", "[/THINK]"]),
+        (">", ["<|START_THINKING|>", *"hm", "<|END_THINKING|>", "<|START_RESPONSE|>"]),
+        (">", ["<|channel>", *"hm", "<channel|>"]),
+        ("<|channel|>", [*"hm", "<|end|>", "<|channel|>final<|message|>"]),
+    ],
+)
+def test_thinking_between_special_tokens_is_billed_but_is_no_answer(make_reciter, opening, script):
+    folder = make_reciter([*script, *"Yes"], opening)
+    reply = ask(local(folder, max_tokens=20, options={"stop": "m"}))
+    assert (reply.text, reply.completion_tokens, reply.cut) == ("Yes", len(script) + 4, False)
+    with pytest.raises(CallFailed, match="before any answer"):
+        ask(local(folder, max_tokens=2))
 
 
 def test_a_reply_ends_at_a_stop_text_or_the_models_own_end(tiny, make_model):
     whole = ask(local(tiny)).text
     place = next(place for place in range(2, 8) if whole[place] not in whole[:place])
     ending = make_model(eos_token_id=transformers.AutoTokenizer.from_pretrained(tiny).encode(whole[place])[0])
-    for llm in (local(tiny, options={"stop": whole[place]}), local(ending)):
-        assert ask(llm) == (whole[:place], 7, place + 1, False, False)
+    stopping = make_model(generation={"stop_strings": [whole[place]]})
+    for llm in (local(tiny, options={"stop": whole[place]}), local(ending), local(stopping)):
+        assert ask(llm)[:5] == (whole[:place], 7, place + 1, False, False)
 
 
 def test_a_prompt_over_the_window_fails_alone(tiny):
@@ -118,6 +194,12 @@ def test_a_prompt_over_the_window_fails_alone(tiny):
     refused, squeezed = asyncio.run(both())
     assert type(refused) is CallFailed and "too long" in str(refused) and refused.billed.tokens == 0
     assert squeezed.tokens == 512 and squeezed.cut
+
+
+def test_a_row_at_the_end_of_the_window_does_not_cut_its_batch(make_model):
+    llm = local(folder := make_model("gpt2"), max_tokens=40)
+    long, short = together((llm, "x" * 500), (llm, "hi"))
+    assert long.tokens == 512 and short.text == generated(folder, "hi|>", 40)
 
 
 @pytest.mark.parametrize(
@@ -160,13 +242,8 @@ def test_a_lack_of_memory_makes_batches_smaller(make_model):
         if rows > 2:
             raise torch.OutOfMemoryError("CUDA out of memory")
 
-    async def eight():
-        return await asyncio.gather(*(llm.complete(user("hi")) for _ in range(8)), return_exceptions=True)
-
     with watch(llm := local(make_model(), max_tokens=30), small_device):
-        rounds = [asyncio.run(eight()) for _ in range(3)]
-    assert {type(outcome) for outcome in rounds[0] if isinstance(outcome, Exception)} == {TryAgain}
-    assert rounds[-1] == [ask(llm, "hi")] * 8
+        assert together(*[(llm, "hi")] * 8) == [ask(llm, "hi")] * 8
 
 
 def test_agents_share_one_copy_which_goes_with_them(make_model):

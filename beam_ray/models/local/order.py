@@ -21,6 +21,7 @@ class Checkpoint(NamedTuple):
 class Options(Settings):
     top_p: float | None = Field(default=None, gt=0, le=1)
     top_k: int | None = Field(default=None, ge=0)
+    repetition_penalty: float | None = Field(default=None, gt=0)
     stop: Annotated[tuple[Text, ...], BeforeValidator(lambda stop: [stop] if isinstance(stop, str) else stop)] = ()
     chat_template_kwargs: dict[str, Any] = Field(default_factory=dict)
 

@@ -15,8 +15,8 @@ from beam_ray.core.messages import Messages, Reply
 from beam_ray.models.base import BaseLLM
 from beam_ray.models.completions import answer_in
 from beam_ray.models.config import LLMConfig
-from beam_ray.models.local_order import Checkpoint, Options, Order
-from beam_ray.models.local_server import server_for
+from beam_ray.models.local.order import Checkpoint, Options, Order
+from beam_ray.models.local.server import server_for
 from beam_ray.utils.loops import run_sync
 
 PREFIX = "local:"
