@@ -1,46 +1,69 @@
-"""Telling whether the user's Python part is still the one whose replies were stored."""
+"""Content hashing of the user's Python parts: is this still the one whose replies were stored? In doubt, it is not."""
 
 from __future__ import annotations
 
+import copyreg
 import hashlib
 import inspect
 import sys
+import uuid
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-MOST_PARTS, MOST_DEPTH = 100_000, 8
+from pydantic import BaseModel
+
+MOST_PARTS = 1_000_000
+_PLAIN = (type(None), str, bytes, int, float)
+# The state of these modules' objects differs from run to run, and decides no reply.
+_PLUMBING = {"_abc", "_asyncio", "_thread", "asyncio", "concurrent", "logging", "socket", "ssl", "threading", "weakref"}
+
+
+class _Empty:
+    """An object that is no larger than this keeps nothing but attributes."""
 
 
 def fingerprint(thing: Any) -> str:
-    """A hash of its module's source, and of the values that it carries: bound arguments, a closure, attributes."""
-    digest, waiting = hashlib.sha256(), deque([(thing, 0)])
-    seen: dict[int, Any] = {}
-    while waiting and len(seen) < MOST_PARTS:
-        part, depth = waiting.popleft()
-        if part is None or isinstance(part, str | bytes | int | float):
-            digest.update(ascii(part).encode() + b",")
-        elif id(part) not in seen and depth < MOST_DEPTH:
-            seen[id(part)] = part  # kept, so that its id is not used again
-            waiting += [(inner, depth + 1) for inner in (type(part).__name__, *_inside(part))]
-    return digest.hexdigest()
+    """A hash of its module's source, and of the values that it carries: bound arguments, a closure, attributes.
+
+    What cannot be read whole gets a hash that is never given again. Stored replies are filed under the result, so
+    the order and the form in which parts are hashed are a stored format.
+    """
+    digest, waiting = hashlib.sha256(), deque([thing])
+    seen: dict[int, tuple[int, Any]] = {}  # each part is kept, so that its id is not used again
+    in_source: set[int] = set()
+    with suppress(Exception):  # reading the user's objects runs the user's code
+        while waiting and len(seen) < MOST_PARTS:
+            if isinstance(part := waiting.popleft(), _PLAIN):
+                digest.update(ascii(part).encode() + b",")
+            elif id(part) not in seen:
+                seen[id(part)] = len(seen), part
+                waiting += (type(part).__name__, *_inside(part))
+                if isinstance(part, FunctionType) and "<" not in part.__qualname__:
+                    in_source.add(id(part.__defaults__))
+                elif isinstance(part, list | tuple) and id(part) not in in_source:
+                    waiting += _layout(part)
+            elif not isinstance(part, tuple) or part:  # all empty tuples are one object
+                digest.update(b"@%d," % seen[id(part)][0])
+        if not waiting:
+            return digest.hexdigest()
+    return uuid.uuid4().hex
+
+
+def _layout(items: Iterable[Any]) -> list[str]:
+    """Plain values are hashed ahead of the others, which loses their places in a mixed sequence."""
+    places = "".join("." if isinstance(item, _PLAIN) else "*" for item in items)
+    return [places] if "*." in places else []
 
 
 def _inside(part: Any) -> Iterable[Any]:
     if isinstance(part, type):
-        methods = [] if _source(part) else [value for value in vars(part).values() if isinstance(value, FunctionType)]
-        return part.__qualname__, _source(part), *methods
+        return _of_class(part)
     if isinstance(part, FunctionType):
-        cells = []
-        for cell in part.__closure__ or ():
-            with suppress(ValueError):  # not yet filled
-                cells.append(_settled(cell.cell_contents))
-        # Where a name does not pin the code down, as for a lambda or in a notebook, the code itself does.
-        code = None if (source := _source(part)) and "<" not in part.__qualname__ else part.__code__
-        return part.__qualname__, source, code, part.__defaults__, part.__kwdefaults__, *cells
+        return _of_function(part)
     if isinstance(part, CodeType):
         return part.co_code, part.co_names, part.co_consts
     if isinstance(part, MethodType):
@@ -49,27 +72,80 @@ def _inside(part: Any) -> Iterable[Any]:
         return part.func, part.args, part.keywords
     if isinstance(part, ModuleType):
         return (part.__name__,)
+    if isinstance(part, staticmethod | classmethod | property):
+        return (part.fget if isinstance(part, property) else part.__func__,)
     if isinstance(part, Mapping):
-        return [each for item in list(part.items()) for each in item]
+        default = getattr(part, "default_factory", None)
+        return [each for item in list(part.items()) for each in item] + ([default] if default else [])
     if isinstance(part, list | tuple):
         return part
     if isinstance(part, set | frozenset):
-        return sorted(map(str, part))
+        return sorted(item if isinstance(item, str) else fingerprint(item) for item in part)
+    return _of_object(part)
+
+
+def _of_class(kind: type) -> Iterable[Any]:
+    if _is_ours(kind) or _package(kind) in sys.builtin_module_names:
+        return kind.__qualname__, ""
+    if (source := _source(kind)) and "<" not in kind.__qualname__:
+        return kind.__qualname__, source
+    # Where a name does not pin the code down, as inside a function or in a notebook, the code itself does.
+    body = {name: value for name, value in vars(kind).items() if not name.startswith("__") or callable(value)}
+    body = {name: value for name, value in body.items() if not hasattr(value, "__objclass__")}  # slots, and C code
+    return kind.__qualname__, source, body, kind.__bases__
+
+
+def _of_function(function: FunctionType) -> Iterable[Any]:
+    cells = []
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # not yet filled
+            cells.append(cell.cell_contents)
+    if _is_ours(function) and not hasattr(function, "__wrapped__"):
+        return function.__qualname__, *cells
+    source, code, named = _source(function), None, []
+    if not source or "<" in function.__qualname__:
+        code, known = function.__code__, function.__globals__
+        for name in dict.fromkeys(_names(code)):
+            # The source tells what `def`, `class` and `import` have bound, but not what a variable holds by now.
+            is_told = isinstance(value := known.get(name), ModuleType) or getattr(value, "__name__", None) == name
+            if name in known and not (source and is_told):
+                named += [name, value]
+    defaults = function.__defaults__, function.__kwdefaults__
+    return function.__qualname__, source, code, *defaults, *cells, *named, *_layout(cells)
+
+
+def _of_object(part: Any) -> Iterable[Any]:
+    kind = type(part)
     if callable(own := getattr(part, "fingerprint", None)):  # a workflow is more than one module's code
         return (str(own()),)
-    # Apart from text, private attributes are mostly connections and caches, which differ from run to run.
-    attributes = getattr(part, "__dict__", {}).items()
-    public = {name: value for name, value in attributes if not name.startswith("_") or isinstance(value, str)}
-    shown = public or (None if " at 0x" in (text := repr(part)) else text)
-    return type(part), shown, getattr(part, "__wrapped__", None)
+    if _package(kind) in _PLUMBING:
+        return ()
+    if _is_ours(kind) and isinstance(part, BaseModel):  # a later release may add settings
+        return ({name: getattr(part, name) for name in sorted(part.model_fields_set)},)
+    if _is_ours(kind) and hasattr(part, "agen"):
+        return (part.identity,)
+    known = kind, object.__getstate__(part), getattr(part, "__wrapped__", None)
+    if kind.__basicsize__ <= _Empty.__basicsize__:
+        return known
+    # An array, a date or a pattern keeps its state in C. Where pickle cannot read it either, this raises.
+    reduced = copyreg.dispatch_table[kind](part) if kind in copyreg.dispatch_table else part.__reduce_ex__(4)
+    return *known, *(list(each) if isinstance(each, Iterator) else each for each in reduced)
 
 
-def _settled(value: Any) -> Any:
-    """What a closure can change is mostly a counter or a log, so of such a thing only its kind and its texts count."""
-    if value is None or callable(value) or isinstance(value, str | bytes | int | float | tuple | frozenset):
-        return value
-    fields = value if isinstance(value, Mapping) else getattr(value, "__dict__", {})
-    return type(value), [text for text in fields.values() if isinstance(text, str)]
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names(constant)
+
+
+def _package(named: type | FunctionType) -> str:
+    return str(named.__module__).partition(".")[0]
+
+
+def _is_ours(named: type | FunctionType) -> bool:
+    """beam-ray's own code counts by its name alone, so that an upgrade keeps every key."""
+    return _package(named) == "beam_ray"
 
 
 def _source(named: type | FunctionType) -> str:
