@@ -5,8 +5,10 @@ from __future__ import annotations
 import csv
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TextIO
+
+from pydantic_core import to_jsonable_python
 
 from beam_ray.data.cases import as_text
 from beam_ray.engine.runner import Answer, Job
@@ -26,14 +28,45 @@ def row_of(team: Team, job: Job, answer: Answer) -> dict[str, Any]:
     return dict(zip(COLUMNS, (*values, answer.error, warnings), strict=True))
 
 
-def row_writer(file: TextIO, suffix: str) -> Callable[[dict[str, Any]], object]:
+def row_writer(file: TextIO, suffix: str, others: Iterable[Any]) -> Callable[[dict[str, Any], Mapping], object]:
+    """Takes a row of ours and the input's other columns, which follow it. `others` are the names of all those."""
+    names = _names_for(others)
+
+    def joined(row: dict[str, Any], rest: Mapping) -> dict[str, Any]:
+        return row | {names[column]: _plain(value) for column, value in rest.items()}
+
     if suffix.lower() not in (".csv", ".tsv"):
         encode = json.JSONEncoder(ensure_ascii=False).encode
-        return lambda row: file.write(_one_line(encode(row)) + "\n")
+        return lambda row, rest: file.write(_one_line(encode(joined(row, rest))) + "\n")
     file.write("\ufeff")  # without it, Excel misreads UTF-8
-    table = csv.writer(file, "excel-tab" if suffix.lower() == ".tsv" else "excel")
-    table.writerow(COLUMNS)
-    return lambda row: table.writerow(map(_inert, (row | {"warnings": "; ".join(row["warnings"])}).values()))
+    table, header = csv.writer(file, "excel-tab" if suffix.lower() == ".tsv" else "excel"), [*COLUMNS, *names.values()]
+    table.writerow(map(_inert, header))
+
+    def write(row: dict[str, Any], rest: Mapping) -> None:
+        cells = joined(row | {"warnings": "; ".join(row["warnings"])}, rest)
+        table.writerow(_inert(cells.get(name)) for name in header)
+
+    return write
+
+
+def _names_for(columns: Iterable[Any]) -> dict[Any, str]:
+    """A column that is named as one of ours becomes input_NAME."""
+    names = {column: str(column) for column in columns}
+    for column in COLUMNS & names.keys():
+        while names[column] in COLUMNS or list(names.values()).count(names[column]) > 1:
+            names[column] = f"input_{names[column]}"
+    return names
+
+
+def _plain(value: Any) -> Any:
+    """Parquet and pandas hold dates, NaN and NumPy's types, for which JSON has no form."""
+    if isinstance(value, str):
+        return value
+    return to_jsonable_python(value, inf_nan_mode="null", bytes_mode="base64", fallback=_from_numpy)
+
+
+def _from_numpy(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
 def _one_line(text: str) -> str:
@@ -42,4 +75,5 @@ def _one_line(text: str) -> str:
 
 def _inert(cell: Any) -> Any:
     """A spreadsheet would run text that looks like a formula."""
+    cell = as_text(cell) if isinstance(cell, list | dict) else cell
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell

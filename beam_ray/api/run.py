@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TextIO
 
 from beam_ray.api.answer_file import row_of, row_writer
 from beam_ray.api.batch import answer_all
@@ -42,7 +44,7 @@ class RunSummary:
     tokens: int = 0  # of all the answers, stored replies included
     paid: Cost = field(default_factory=Cost)  # this time
     spent: Cost = field(default_factory=Cost)  # by all runs with this --out
-    previous: Path | None = None  # where a different run's answers were moved to
+    previous: Path | None = None  # where edited answers, or a different run's, were moved to
 
     @property
     def failed(self) -> int:
@@ -95,22 +97,22 @@ def run(
     def by_rows(status: Status) -> Progress:
         return Progress(f"{summary.rows:,} of {rows.count:,} rows", summary.rows / rows.count, status.spent)
 
-    async def answer_rows(started: Runtime) -> None:
-        driver = started.driver
-        with replacing(out) as file:
-            write = row_writer(file, out.suffix)
+    async def answer_rows(started: Runtime, file: TextIO) -> None:
+        driver, (asked, answered) = started.driver, itertools.tee(rows)
+        write = row_writer(file, out.suffix, (column for case in rows for column in case.rest))
 
-            def take(job: Job, answer: Answer) -> None:
-                write(row_of(loaded, job, answer))
-                count(answer)
+        def take(job: Job, answer: Answer) -> None:
+            write(row_of(loaded, job, answer), next(answered).rest)
+            count(answer)
 
-            await watched(answer_all(driver, map(Job.of, rows), budget, take), driver, progress, by_rows)
-            summary.spent = (await driver.status()).spent
-            summary.previous = workspace.make_way(signature)
+        await watched(answer_all(driver, map(Job.of, asked), budget, take), driver, progress, by_rows)
+        summary.spent = (await driver.status()).spent
 
     with (
         claim(out.with_name(f"{out.name}.store"), [out], paths_among(team, data)) as workspace,
-        running(loaded, runtime, address, nodes=nodes, budget=budget, store=workspace.store) as started,
+        replacing(out) as file,
     ):
-        run_sync(answer_rows(started))
+        with running(loaded, runtime, address, nodes=nodes, budget=budget, store=workspace.store) as started:
+            run_sync(answer_rows(started, file))
+        summary.previous = workspace.make_way(signature)
     return summary

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import itertools
 import shutil
 from collections.abc import Iterator, Sequence
@@ -15,20 +16,38 @@ from beam_ray.utils.files import replacing
 class Workspace:
     def __init__(self, folder: Path, results: Sequence[Path]) -> None:
         self.folder, self._results = folder, results
-        self.store = folder / "replies.sqlite"
+        self.store, self._note = folder / "replies.sqlite", folder / "signature"
+        self._signature: str | None = None
 
     def make_way(self, signature: str) -> Path | None:
-        """Call it just before writing the results. Those of a different run are moved aside, and it says where to."""
-        note, kept = self.folder / "signature", None
-        present = [path for path in self._results if path.exists()]
-        if present and note.exists() and note.read_text() != signature:
+        """Call it just before writing the results. Any but this same run's, unedited, are moved to where it says."""
+        self._signature, kept = signature, None
+        present = [path for path in self._results if _has_content(path)]
+        if present and not (self._note.exists() and self._note.read_text() == self._checksum()):
             kept = next(path for n in itertools.count(1) if not (path := self.folder / "previous" / str(n)).exists())
             kept.mkdir(parents=True)
             for path in present:
                 shutil.move(path, kept / path.name)
-        with replacing(note) as file:
-            file.write(signature)
+        self._note.touch()
         return kept
+
+    def seal(self) -> None:
+        """Note what was written, so that the next run can tell whether it has been edited."""
+        if self._signature is not None:
+            with replacing(self._note) as file:
+                file.write(self._checksum())
+
+    def _checksum(self) -> str:
+        total = hashlib.sha256(repr(self._signature).encode())
+        for result in self._results:
+            for path in filter(Path.is_file, [result, *sorted(result.rglob("*"))]):
+                with path.open("rb") as file:
+                    total.update(bytes(path.relative_to(result.parent)) + hashlib.file_digest(file, "sha256").digest())
+        return total.hexdigest()
+
+
+def _has_content(path: Path) -> bool:
+    return path.is_dir() or (path.exists() and path.stat().st_size > 0)
 
 
 @contextmanager
@@ -40,8 +59,7 @@ def claim(folder: Path, results: Sequence[Path], inputs: Sequence[Path]) -> Iter
         for source in inputs:
             if source.samefile(result) or source.resolve().is_relative_to(result.resolve()):
                 raise InputError(f"--out: the result would overwrite the input {source}. Choose another --out.")
-        is_empty = result.is_file() and not result.stat().st_size
-        if not is_empty and not (folder / "signature").exists():
+        if _has_content(result) and not (folder / "signature").exists():
             raise InputError(
                 f"--out: {result} exists, and this command did not write it. Move it, or choose another --out."
             )
@@ -54,6 +72,7 @@ def claim(folder: Path, results: Sequence[Path], inputs: Sequence[Path]) -> Iter
     except OSError as error:
         raise InputError(f"--out: cannot write to {folder}: {error.strerror}.") from None
     try:
-        yield Workspace(folder, results)
+        yield (workspace := Workspace(folder, results))
+        workspace.seal()
     finally:
         lock.release()

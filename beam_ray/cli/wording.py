@@ -59,7 +59,7 @@ def of_run(summary: RunSummary, out: Path) -> list[str]:
     if summary.unmetered:
         lines.append(f"Note: {', '.join(sorted(summary.unmetered))} did not always report usage.")
     if summary.previous:
-        lines.append(f"Note: the answers of a different run were moved to {summary.previous}.")
+        lines.append(f"Note: the earlier answers were moved to {summary.previous}.")
     return lines
 
 

@@ -23,6 +23,7 @@ class Case:
     inputs: dict[str, str]
     answer: str | None = None
     typed: dict[str, Any] | None = field(default=None, repr=False, compare=False)  # the inputs, where not all are text
+    rest: dict[Any, Any] = field(default_factory=dict, repr=False, compare=False)  # the row as read, without its task
     key: str = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -108,7 +109,8 @@ def _case(row: Mapping[Any, Any], layout: Layout, need_task: bool) -> Case:
         raise InputError(f"the task ({dict(layout.inputs)['task']!r}) is empty. Fill it in or remove the row.")
     typed = {name: row[column] for name, column in layout.inputs if type(row[column]) is not str}
     label = None if layout.answer is None else as_text(row[layout.answer]).strip() or None
-    return Case(inputs, label, inputs | typed if typed else None)
+    task = dict(layout.inputs).get("task")
+    return Case(inputs, label, inputs | typed if typed else None, {k: v for k, v in row.items() if k != task})
 
 
 def as_text(value: Any) -> str:
