@@ -102,23 +102,30 @@ class PrivateHead(NamedTuple):
 def private_head() -> Iterator[PrivateHead]:
     """The settings of a head that stays on 127.0.0.1, demands a token and reports nothing."""
     from ray._private import ray_constants
-    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
-    settings = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    settings = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token"}
     settings |= {name: os.environ.get(name, value) for name, value in _TUNING.items()}
     # Python's user packages and Ray's token are found through the home folder, which the head is about to lose.
     settings["PYTHONUSERBASE"] = site.getuserbase()
-    if not {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys():
+    if not (os.environ.get("RAY_AUTH_TOKEN") or os.environ.get("RAY_AUTH_TOKEN_PATH")):
         settings["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
     with ExitStack() as stack:
         # A head asks cloud metadata addresses where it runs, even with usage stats off, unless it finds this file.
         home = stack.enter_context(tempfile.TemporaryDirectory(prefix="beam-ray-", ignore_cleanup_errors=True))
         (Path(home) / "ray_bootstrap_config.yaml").write_text("{}\n")
         stack.enter_context(_set(ray_constants, "ENABLE_RAY_CLUSTER", False))  # it was read when ray was imported
-        stack.callback(AuthenticationTokenLoader.instance().reset_cache)
+        stack.callback(_reload_auth)
         stack.enter_context(environment(settings))
-        AuthenticationTokenLoader.instance().reset_cache()
+        _reload_auth()
         yield PrivateHead(home, {"HOME": str(Path.home())})
+
+
+def _reload_auth() -> None:
+    """Ray reads its authentication mode and its token from the environment once."""
+    from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
+
+    Config.initialize("")
+    AuthenticationTokenLoader.instance().reset_cache()
 
 
 @contextmanager

@@ -1,13 +1,16 @@
 import asyncio
 import csv
+import math
 import random
 import re
 import resource
 import signal
 import time
 from collections import Counter
+from datetime import date
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import beam_ray
@@ -94,6 +97,37 @@ def test_a_change_never_gets_stale_replies_nor_destroys_the_old_answers(project,
     assert (summary.previous / "out").read_text() == old
 
 
+def test_edited_answers_are_kept_and_untouched_ones_do_not_pile_up(project):
+    project.write_data(3)
+    run(project)
+    assert run(project).previous is None
+    project.out.write_text(edited := project.out.read_text().replace("Adding", "Summing").replace("answer", "sum"))
+    assert (run(project).previous / "out").read_text() == edited != project.out.read_text()
+    assert run(project).previous is None
+
+
+def test_answers_keep_the_other_columns_of_their_rows(project):
+    odd = {"day": date(2026, 1, 2), "gap": math.nan, "tags": ["x", math.nan], "n": np.int64(-3), "=sum": "@me"}
+    project.data = [
+        {"id": 7, "question": "1 + 2", "answer": 3, "gold": "three", "score": "theirs", "input_score": "too"},
+        {"id": "008", "question": "2 + 2", **odd},
+    ]
+    project.endpoint.respond = lambda body: "3"
+    run(project)
+    first, second = project.rows()
+    assert (first["task"], first["score"]) == ("1 + 2", 1)
+    kept = {"id": 7, "answer": 3, "gold": "three", "input_input_score": "theirs", "input_score": "too"}
+    assert dict(list(first.items())[8:]) == kept
+    assert dict(list(second.items())[8:]) == {"id": "008", **odd, "day": "2026-01-02", "gap": None, "tags": ["x", None]}
+    for name, dialect in ("out.csv", "excel"), ("out.tsv", "excel-tab"):
+        run(project, out=project.folder / name)
+        with (project.folder / name).open(encoding="utf-8-sig", newline="") as file:
+            header, first, second = (row[8:] for row in csv.reader(file, dialect))
+        assert header == [*kept, "day", "gap", "tags", "n", "'=sum"]
+        assert first == ["7", "3", "three", "theirs", "too", "", "", "", "", ""]
+        assert second == ["008", "", "", "", "", "2026-01-02", "", '["x", null]', "-3", "'@me"]
+
+
 def test_out_never_overwrites_what_it_did_not_write(project):
     (notes := project.folder / "notes.txt").write_text("mine")
     (link := project.folder / "link").symlink_to(project.data)
@@ -173,7 +207,8 @@ def test_embedded_ray_is_private_and_ends_with_the_command(project, kill):
     (home / "ray_bootstrap_config.yaml").write_text("{}")  # so that even a broken head would ask nobody
     project.write_team(agents=[{"name": "a", "llm": "good"}], decision_method="direct")
     project.endpoint.latency = 60
-    process = project.start(*RUN, env={"BEAM_RAY_TEST": marker, "HOME": str(home), "SPT_NOENV": "1"})
+    inherited = {"BEAM_RAY_TEST": marker, "HOME": str(home), "SPT_NOENV": "1", "RAY_AUTH_MODE": "disabled"}
+    process = project.start(*RUN, env=inherited)
     wait_until(lambda: project.endpoint.requests)
 
     running = environments_with(marker)
@@ -182,7 +217,11 @@ def test_embedded_ray_is_private_and_ends_with_the_command(project, kill):
     ]
     assert head["HOME"] != str(home)
     assert (Path(head["HOME"]) / "ray_bootstrap_config.yaml").exists()
-    assert (head["RAY_USAGE_STATS_ENABLED"], bool(head["RAY_AUTH_TOKEN"])) == ("0", True)
+    assert (head["RAY_USAGE_STATS_ENABLED"], head["RAY_AUTH_MODE"], bool(head["RAY_AUTH_TOKEN"])) == (
+        "0",
+        "token",
+        True,
+    )
     assert "127.0.0.1" in command
     assert Counter(env["HOME"] for (_, command), env in running.items() if command.startswith("ray::AgentActor")) == {
         str(home): 1
