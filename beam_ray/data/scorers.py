@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import lru_cache, partial, wraps
+from functools import partial, wraps
 from typing import Any, TypeVar
 
 from beam_ray.core.errors import BeamRayError, InputError
@@ -19,6 +19,8 @@ from beam_ray.models.thinking import without_thinking
 from beam_ray.utils.references import resolve
 
 T = TypeVar("T")
+
+CACHE_SIZE = 16_384
 
 _UNSPACED = r"\u3040-\u30ff\u4e00-\u9fff"  # in Chinese and Japanese, each character counts as a word
 _WORD = re.compile(rf"[{_UNSPACED}]|(?<![\w)])-?\d++(?:[.,]\d++){{0,30}}+(?![a-z])|[^\W_{_UNSPACED}]+[+#]*")
@@ -93,34 +95,40 @@ def _call(name: str, function: Callable[..., Any], reply: str, *rest: str) -> An
         ) from error
 
 
-def _remembered(function: Callable[[str], T]) -> Callable[[str], T]:
-    """A search scores the same replies again and again. Long ones are not kept, which bounds the memory."""
-    cached = lru_cache(maxsize=16_384)(function)
+def _memoized(function: Callable[..., T]) -> Callable[..., T]:
+    """A search scores the same replies again and again. Only their 64-bit hashes are kept, so results must be short."""
+    results: dict[int, T] = {}
 
     @wraps(function)
-    def lookup(text: str) -> T:
-        return cached(text) if len(text) <= 20_000 else function(text)
+    def lookup(*texts: str) -> T:
+        try:
+            return results[key := hash(texts)]
+        except KeyError:
+            if len(results) >= CACHE_SIZE:
+                results.clear()
+        results[key] = result = function(*texts)
+        return result
 
     return lookup
 
 
 # These are defined here, not just wrapped, so that they pickle by name and each process keeps one cache.
-@_remembered
+@_memoized
 def _number(reply: str) -> str | None:
     return answers.extract_number(reply)
 
 
-@_remembered
+@_memoized
 def _math(reply: str) -> str | None:
     return answers.extract_math(reply)
 
 
-@_remembered
+@_memoized
 def _choice(reply: str) -> str | None:
     return answers.extract_choice(reply)
 
 
-@_remembered
+@_memoized
 def _exact(reply: str) -> str | None:
     return answers.extract_text(reply)
 
@@ -130,33 +138,30 @@ def _is_worked(label: str) -> bool:
     return next(statements(label), None) is not None
 
 
-@_remembered
+@_memoized
 def _number_label(label: str) -> str | None:
     if _is_worked(label) or len(NUMBER.findall(flatten_fractions(tidy(label)))) <= 1:
         return _number(label)
     return plain_number(canonical(label[:LONGEST]))
 
 
-@_remembered
+@_memoized
 def _math_label(label: str) -> str | None:
     if _is_worked(label):
         return _math(label)
     return _math(rf"\boxed{{{label}}}") if len(label) < LONGEST else None
 
 
-@_remembered
 def _exact_label(label: str) -> str | None:
     return _exact(label) if _is_worked(label) else answers.plain_text(label)
 
 
-@_remembered
 def _words(text: str) -> tuple[str, ...]:
     """Lower-case words and canonical numbers."""
     words = _WORD.findall(answers.folded(without_thinking(text)))
     return tuple(plain_number(word) or word if "," in word or "." in word else word for word in words)
 
 
-@lru_cache(maxsize=16_384)
 def _same_value(answer: str | None, label: str | None) -> float:
     if answer is None or label is None:
         return 0.0
@@ -168,10 +173,12 @@ def _same_value(answer: str | None, label: str | None) -> float:
     return float(abs(Fraction(answer) - Fraction(label)) <= min(abs(Fraction(label)) / 10**5, Fraction(1, 10**6)))
 
 
+@_memoized
 def _score_number(reply: str, label: str) -> float:
     return _same_value(_number(reply), _number_label(label))
 
 
+@_memoized
 def _score_math(reply: str, label: str) -> float:
     answer, wanted = _math(reply), _math_label(label)
     if answer and wanted and "=" not in wanted:  # "a + b = 5" answers a question that asks for 5
@@ -179,33 +186,31 @@ def _score_math(reply: str, label: str) -> float:
     return _same_value(answer, wanted)
 
 
+@_memoized
 def _score_choice(reply: str, label: str) -> float:
     answer = _choice(reply)
     return float(answer is not None and answer == _choice(label))
 
 
+@_memoized
 def _score_exact(reply: str, label: str) -> float:
     wanted = _exact_label(label)
-    return float(wanted is not None and wanted in (_exact(reply), _whole(reply)))
+    return float(wanted is not None and wanted in (_exact(reply), answers.plain_text(without_thinking(reply))))
 
 
-@_remembered
-def _whole(reply: str) -> str | None:
-    return answers.plain_text(without_thinking(reply))
-
-
+@_memoized
 def _score_contains(reply: str, label: str) -> float:
     wanted = _words(label)
     return float(bool(wanted) and f" {' '.join(wanted)} " in f" {' '.join(_words(reply))} ")
 
 
-@_remembered
 def _bag(text: str) -> Counter[str]:
     stated = next(statements(without_thinking(text)), None)
     words = _words(stated.text if stated else text)
     return Counter([word for word in words if word not in ("a", "an", "the")] or words)
 
 
+@_memoized
 def _score_f1(reply: str, label: str) -> float:
     said, wanted = _bag(reply), _bag(label)
     return 2 * (wanted & said).total() / (said.total() + wanted.total() or 1)

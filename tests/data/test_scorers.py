@@ -1,7 +1,9 @@
+import gc
 import math
 import subprocess
 import sys
 import time
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 
@@ -289,3 +291,22 @@ def test_an_id_in_a_reply_with_no_answer_does_not_vote():
     extract = get_scorer("number").extract
     assert extract("The tracking code is 12e4ab9c. So we pass it on.") is None
     assert extract("Parcel 12e4ab9c weighs 7 kg.") == "7"
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_scoring_keeps_no_reply_in_memory(name):
+    scorer, count = get_scorer(name), 30
+
+    def score(number):
+        reply = " ".join(f"word{number}x{word}" for word in range(500)) + "\nThe answer is 7."
+        scorer.score(reply, "7")
+        return len(reply)
+
+    score(-1)
+    tracemalloc.start()
+    try:
+        read = sum(map(score, range(count)))
+        gc.collect()
+        assert tracemalloc.get_traced_memory()[0] < read / 4
+    finally:
+        tracemalloc.stop()
