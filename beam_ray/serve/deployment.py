@@ -37,7 +37,7 @@ def application(settings: ServeSettings, rollout: Rollout) -> serve.Application:
         pace = {"look_back_period_s": 15, "upscale_delay_s": 5}  # Serve's own takes a minute
         size = {"autoscaling_config": bounds | pace | {"target_ongoing_requests": settings.max_requests / 2}}
     # Replicas refuse overload themselves, in OpenAI's shape. Serve's own limits lie beyond that, as a second line.
-    beyond = settings.max_requests + 1024
+    beyond = 2 * settings.max_requests + 1024  # those at work, and as many uploads
     return serve.deployment(
         serve.ingress()(Replica),
         name="Team",

@@ -241,6 +241,28 @@ def test_overload_is_refused_while_the_others_are_still_at_work(start, endpoint)
     assert http.post(CHAT, json=ASK).status_code == 200
 
 
+def stall(http):
+    """A connection that has sent a request's head, and that the server is waiting on for the body."""
+    connection = socket.create_connection((http.base_url.host, http.base_url.port), timeout=10)
+    head = "Host: localhost", "Content-Type: application/json", "Content-Length: 100", "Expect: 100-continue"
+    connection.sendall("\r\n".join([f"POST {CHAT} HTTP/1.1", *head, "", ""]).encode())
+    assert b" 100 " in connection.recv(1000)
+    return connection
+
+
+def test_stalled_uploads_keep_nobody_out_and_do_not_pile_up(start):
+    http = start(max_requests=2)
+    with stall(http) as oldest, stall(http):
+        assert http.post(CHAT, json=ASK).status_code == 200
+        assert b" 429 " in oldest.recv(1000)
+
+
+def test_a_stalled_upload_is_given_up(start, monkeypatch):
+    monkeypatch.setattr(api, "UPLOAD_SECONDS", 0.05)
+    with stall(start()) as connection:
+        assert b" 408 " in connection.recv(1000)
+
+
 def test_a_request_past_its_time_stops_its_calls(start, endpoint):
     http = start(timeout=0.3)
     hold(endpoint)
