@@ -109,6 +109,14 @@ def test_subgraphs_are_skipped_whole_or_in_part():
     assert apply_beam_masks(in_a_row(inner=inner).compile(), {"y": False}).invoke({})["log"] == ["x"]
 
 
+def test_masks_reach_routers_and_subgraphs_whatever_the_runs_config_holds():
+    graph = in_a_row(inner=in_a_row(x=logger("x"), y=logger("y")).compile()).add_node("z", lambda _: {"log": ["z"]})
+    graph.add_conditional_edges("inner", create_skip_condition("x"), {"run": "z", "skip": END})
+    lean = apply_beam_masks(graph.compile(InMemorySaver()), {"x": False})
+    assert lean.invoke({}, {"configurable": {"thread_id": "1"}, "metadata": {"user": "ann"}})["log"] == ["y"]
+    assert lean.invoke({}, {"configurable": {"thread_id": "2", "beam_masks": {}}})["log"] == ["x", "y", "z"]
+
+
 def test_a_skip_condition_follows_a_strategy():
     class MyState(BEAMState):
         custom_field: str

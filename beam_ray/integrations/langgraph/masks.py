@@ -35,7 +35,9 @@ def apply_beam_masks(target: Target, strategy: Any) -> Target:
         )
     if kept := [name for name, node in nodes.items() if node.keep and masks.get(name) is False]:
         raise InputError(f"{', '.join(kept)} cannot be skipped: it has keep=True, or routes and has no on_skip.")
-    return target.with_config(configurable={MASKS: masks})
+    # LangGraph 1.0 drops a graph's `configurable` when a run has its own, so each node's metadata has the masks too.
+    marked = {name: n.copy({"metadata": {**(n.metadata or {}), MASKS: masks}}) for name, n in target.nodes.items()}
+    return target.copy({"nodes": marked}).with_config(configurable={MASKS: masks})
 
 
 def create_skip_condition(

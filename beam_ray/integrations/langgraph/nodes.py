@@ -48,7 +48,8 @@ class BeamNode(NamedTuple):
 
 def mask_in_force(agent_id: str, state: Any) -> bool | None:
     """Whether the node runs, by the run's config or else by the state. None if neither says."""
-    configured = (var_child_runnable_config.get() or {}).get("configurable", {}).get(MASKS)
+    config = var_child_runnable_config.get() or {}
+    configured = config.get("configurable", {}).get(MASKS, config.get("metadata", {}).get(MASKS))
     carried = state.get(MASKS) if isinstance(state, Mapping) else getattr(state, MASKS, None)
     for masks in configured, carried:
         if masks and agent_id in masks:
