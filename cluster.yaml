@@ -1,5 +1,5 @@
 # A CPU head and up to four GPU workers on AWS, which start when trials ask for GPUs and stop when idle.
-# Fill in the two CHANGE-ME values, then run `ray up cluster.yaml` in a clone. docs/clusters.md has the rest.
+# Fill in the three CHANGE-ME values, then run `ray up cluster.yaml` in a clone. docs/clusters.md has the rest.
 cluster_name: beam-ray
 max_workers: 4
 idle_timeout_minutes: 5
@@ -16,8 +16,14 @@ auth:
 docker:
   container_name: beam-ray
   head_image: rayproject/ray:2.61.0-py312-cpu
-  worker_image: rayproject/ray:2.61.0-py312-gpu
+  worker_image: rayproject/ray:2.61.0-py312-cu130  # the CUDA of the torch in constraints.txt
   run_options: [--ulimit nofile=65536:65536]
+  # Ray removes a container when it stops, so the jobs' replies, bills and results go to the host's disk.
+  head_run_options: [--volume /var/lib/beam-ray-runs:/home/ray/beam-ray-runs]
+
+# On each host, before its container starts. The image's user has these ids.
+initialization_commands:
+  - sudo install -d -o 1000 -g 100 /var/lib/beam-ray-runs
 
 head_node_type: head
 available_node_types:
@@ -25,6 +31,8 @@ available_node_types:
     resources: {CPU: 8}
     node_config:
       InstanceType: m6i.2xlarge
+      # Ubuntu with Docker and an NVIDIA driver of 580 or later, as CUDA 13 needs. Ray's default is Ubuntu 18.04.
+      ImageId: &image ami-CHANGE-ME
       NetworkInterfaces: &private
         - DeviceIndex: 0
           AssociatePublicIpAddress: false
@@ -40,6 +48,7 @@ available_node_types:
     resources: {CPU: 4, GPU: 1}
     node_config:
       InstanceType: g5.xlarge
+      ImageId: *image
       NetworkInterfaces: *private
       MetadataOptions: *metadata
       BlockDeviceMappings: *disk
@@ -52,7 +61,7 @@ rsync_exclude: [.git, .venv, .env*]
 rsync_filter: [.gitignore]
 
 setup_commands:
-  - pip install "$HOME/beam-ray[local]" "ray==2.61.0"
+  - pip install --constraint "$HOME/beam-ray/constraints.txt" "$HOME/beam-ray[local]" "ray==2.61.0"
 
 # The dashboard and the Jobs API listen on the head's loopback alone. `ray dashboard cluster.yaml` tunnels to them.
 head_start_ray_commands:

@@ -160,3 +160,18 @@ def test_cluster_yaml_fits_rays_schema_scales_gpus_from_zero_and_is_closed():
     assert config["provider"]["use_internal_ips"]
     assert "--dashboard-host=127.0.0.1" in config["head_start_ray_commands"][-1]
     assert all("RAY_AUTH_MODE=token" in config[f"{role}_start_ray_commands"][-1] for role in ("head", "worker"))
+
+
+def test_cluster_yaml_keeps_runs_on_the_hosts_disk_and_fits_the_pinned_torch():
+    root = Path(__file__).parents[2]
+    config = yaml.safe_load((root / "cluster.yaml").read_text())
+    (volume,) = config["docker"]["head_run_options"]
+    on_host, in_container = volume.removeprefix("--volume ").split(":")
+    assert f'"{in_container.replace("/home/ray", "~")}"' in (root / "jobs/entry.py").read_text()
+    assert any(command.endswith(on_host) for command in config["initialization_commands"])
+
+    cuda_of = {"torch==2.13.0": "cu130"}  # PyPI's build
+    (torch,) = (line for line in (root / "constraints.txt").read_text().split() if line.startswith("torch"))
+    assert config["docker"]["worker_image"].endswith(cuda_of[torch])
+    assert "constraints.txt" in config["setup_commands"][0]
+    assert all(kind["node_config"]["ImageId"] for kind in config["available_node_types"].values())
