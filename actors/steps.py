@@ -1,10 +1,11 @@
-"""A workflow's step as a Ray task."""
+"""A workflow's step as a Ray task, whose exception reaches the caller with its class."""
 
 from __future__ import annotations
 
 import asyncio
 import traceback
 from collections.abc import Callable, Coroutine, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import ray
@@ -14,7 +15,7 @@ from beam_ray.actors.shipping import Parcel
 from beam_ray.core.errors import BeamRayError, InputError
 from beam_ray.utils.loops import PerLoop, run_sync
 
-Function = Callable[..., Coroutine[Any, Any, Any]]
+AsyncHandler = Callable[..., Coroutine[Any, Any, Any]]
 
 # Steps mostly wait, and one that held a CPU could starve the steps that it waits for. So they reserve none, and this
 # bounds the worker processes in its place.
@@ -29,31 +30,52 @@ _slots = PerLoop(_free_slots)
 
 
 @ray.remote(num_cpus=0, max_retries=0)  # the step's own `retries` is the only retry layer
-def _attempt(function: Parcel[Function], params: Parcel[dict[str, Any]]) -> Iterator[Any]:
+def _attempt(function: Parcel[AsyncHandler], params: Parcel[dict[str, Any]]) -> Iterator[Any]:
     """Yields once when the step starts, and then its value and its error."""
     work = function.open()(**params.open())
     yield None
-    outcome: tuple[Any, Exception | None]
+    outcome: tuple[Any, Any]
     try:
         outcome = run_sync(work), None
     except Exception as error:
+        error.add_note(f"In its Ray task:\n{traceback.format_exc()}")  # a traceback is not pickled
         outcome = None, _portable(error)
     yield outcome
 
 
-def _portable(error: Exception) -> Exception:
-    """The error itself if it survives pickling, with its traceback, which does not, as a note."""
-    story = "".join(traceback.format_exception(error))
-    try:
-        error = cloudpickle.loads(cloudpickle.dumps(error))
-    except Exception:
-        error = BeamRayError(f"{type(error).__name__}: {error}")
-    error.add_note(f"In its Ray task:\n{story}")
+def _portable(value: Any) -> Any:
+    """Something that unpickles to `value`, or to as much of it as pickle can carry."""
+    with suppress(Exception):
+        copy = cloudpickle.loads(cloudpickle.dumps(value))
+        # Pickle calls an exception's class with its `args`, which a class with its own __init__ may read otherwise.
+        if not isinstance(value, Exception) or (type(copy), str(copy)) == (type(value), str(value)):
+            return value
+    if isinstance(value, Exception):
+        return _ExceptionParts(value)
+    return type(value)(map(_portable, value)) if type(value) in (list, tuple) else repr(value)
+
+
+class _ExceptionParts:
+    """Unpickles to the exception, without a call to its class."""
+
+    def __init__(self, error: Exception) -> None:
+        builtin: Any = next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
+        attributes = {name: _portable(value) for name, value in vars(error).items()}
+        self._parts = type(error), builtin, _portable(builtin.__reduce__(error)[1]), attributes
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _exception, self._parts
+
+
+def _exception(kind: type, builtin: Any, args: tuple[Any, ...], attributes: dict[str, Any]) -> Exception:
+    error = builtin.__new__(kind, *args)
+    builtin.__init__(error, *args)
+    vars(error).update(attributes)
     return error
 
 
 class RemoteStep:
-    def __init__(self, name: str, function: Function, track: bool, options: Mapping[str, Any]) -> None:
+    def __init__(self, name: str, function: AsyncHandler, track: bool, options: Mapping[str, Any]) -> None:
         self._function = Parcel(function, "its handler")
         self._options = {"name": name, "enable_task_events": track, **options}
         try:

@@ -122,12 +122,13 @@ class AgentGraph:
         """Run the plan, with no sampling and no torch. The Answer has the output, the tokens and every turn."""
         return run_sync(self.aanswer(inputs))
 
-    async def aanswer(self, inputs: Mapping[str, Any] | str) -> Answer:
-        _output(answer := await self._answer(inputs, self.plan))
+    async def aanswer(self, inputs: Mapping[str, Any] | str, *, label: str | None = "answer") -> Answer:
+        """`label` is the field that is kept from the agents."""
+        _output(answer := await self._answer(inputs, self.plan, label))
         return answer
 
-    async def _answer(self, inputs: Mapping[str, Any] | str, plan: Plan) -> Answer:
-        values = {"task": inputs} if isinstance(inputs, str) else {k: v for k, v in inputs.items() if k != "answer"}
+    async def _answer(self, inputs: Mapping[str, Any] | str, plan: Plan, label: str | None = "answer") -> Answer:
+        values = {"task": inputs} if isinstance(inputs, str) else {k: v for k, v in inputs.items() if k != label}
         team = self._written
         team.check_inputs(values)
         return await self._runtime().driver.answer(Job(values, plan=None if plan is team.plan else plan))

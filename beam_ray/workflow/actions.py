@@ -1,4 +1,4 @@
-"""One attempt at a step, for each kind of handler."""
+"""Adapters that give each kind of handler one interface: an attempt at a step."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import inspect
 from collections.abc import Callable
 from functools import partial
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from beam_ray.api.graph import AgentGraph
 from beam_ray.api.runtime import on_ray, prepare
@@ -16,49 +16,41 @@ from beam_ray.core.errors import CallFailed, InputError
 from beam_ray.core.messages import Reply
 from beam_ray.programs.team.config import BEAMConfig
 from beam_ray.programs.team.node import AgentNode
-from beam_ray.programs.team.storage import plan_to_json
-from beam_ray.utils.fingerprints import fingerprint
 from beam_ray.workflow.blocks import Step, code_of
-from beam_ray.workflow.log import StepLog
+from beam_ray.workflow.hashing import team_identity
+from beam_ray.workflow.log import ExecutionLog, StepCallback, StepLog
 from beam_ray.workflow.threads import in_own_thread
 
 if TYPE_CHECKING:
     from beam_ray.actors.steps import RemoteStep
-    from beam_ray.workflow.execution import Execution
+
+
+class StepAttempt(NamedTuple):
+    params: dict[str, Any]
+    remote: bool
+    on_step: StepCallback | None
+    start: Callable[[], None]  # starts the clock of the time-out
+    entry: StepLog
+    log: ExecutionLog
+
+    def add_tokens(self, prompt_tokens: int, completion_tokens: int) -> None:
+        self.entry.tokens += prompt_tokens + completion_tokens
+        self.log.prompt_tokens += prompt_tokens
+        self.log.completion_tokens += completion_tokens
 
 
 class Action(Protocol):
+    takes_inputs: bool  # whether the run's inputs stand in for `params`
+
     def prepare(self, remote: bool) -> None:
         """Refuse what cannot work, before the first step runs."""
 
-    async def attempt(self, params: dict[str, Any] | None, run: Execution, entry: StepLog, clock: Clock) -> Any:
-        """Without `params` of its own, an agent, a team or a workflow gets the run's inputs."""
+    async def run(self, attempt: StepAttempt) -> Any: ...
 
     def identity(self) -> Any:
         """All that decides its output, apart from the parameters."""
 
     def close(self) -> None: ...
-
-
-class Clock:
-    """An attempt's time limit. It starts when the work does, so a wait for a Ray worker is not counted."""
-
-    def __init__(self, seconds: float | None) -> None:
-        self._seconds, self._limit = seconds, asyncio.timeout(None)
-
-    def start(self) -> None:
-        if self._seconds:
-            self._limit.reschedule(asyncio.get_running_loop().time() + self._seconds)
-
-    async def __aenter__(self) -> Clock:
-        await self._limit.__aenter__()
-        return self
-
-    async def __aexit__(self, *ending: Any) -> None:
-        try:
-            await self._limit.__aexit__(*ending)
-        except TimeoutError:
-            raise TimeoutError(f"it took longer than its timeout of {self._seconds:g} s") from None
 
 
 def action_for(step: Step) -> Action:
@@ -76,7 +68,7 @@ def action_for(step: Step) -> Action:
     return CallFunction(step)
 
 
-class Function:
+class Handler:
     """The user's code behind one async call: a function, or an object or a class with a `handler`."""
 
     def __init__(self, handler: Any) -> None:
@@ -102,8 +94,10 @@ def _make_and_call(kind: type, /, *args: Any, **params: Any) -> Any:
 
 
 class CallFunction:
+    takes_inputs = False
+
     def __init__(self, step: Step) -> None:
-        self._step, self._function = step, Function(step.handler)
+        self._step, self._function = step, Handler(step.handler)
         self._remote: RemoteStep | None = None
         if not callable(self._function.code):
             raise InputError(
@@ -124,15 +118,15 @@ class CallFunction:
 
             self._remote = RemoteStep(self._step.id, self._function, self._step.track, self._step.ray_options)
 
-    async def attempt(self, params: dict[str, Any] | None, run: Execution, entry: StepLog, clock: Clock) -> Any:
-        if run.remote:
+    async def run(self, attempt: StepAttempt) -> Any:
+        if attempt.remote:
             assert self._remote
-            result = await self._remote.call(params or {}, clock.start)
+            result = await self._remote.call(attempt.params, attempt.start)
         else:
-            clock.start()
-            result = await self._function(**params or {})
+            attempt.start()
+            result = await self._function(**attempt.params)
         if isinstance(result, Reply):
-            run.count(entry, result.prompt_tokens, result.completion_tokens)
+            attempt.add_tokens(result.prompt_tokens, result.completion_tokens)
             return result.text
         return result
 
@@ -146,9 +140,11 @@ class CallFunction:
 class AskTeam:
     """It keeps its graph, so that all runs share one gate and one set of actors."""
 
+    takes_inputs = True
+
     def __init__(self, graph: AgentGraph, step: Step, is_ours: bool = True) -> None:
         self._graph, self._is_ours = graph, is_ours
-        self._at_home: AgentGraph | None = None
+        self._local: AgentGraph | None = None
         team = graph.team
         if step.params is not None:
             team.check_inputs(step.params)
@@ -157,29 +153,27 @@ class AskTeam:
         team = self._graph_for(remote).team
         prepare(team.speakers(team.plan))
 
-    async def attempt(self, params: dict[str, Any] | None, run: Execution, entry: StepLog, clock: Clock) -> Any:
-        clock.start()
+    async def run(self, attempt: StepAttempt) -> Any:
+        attempt.start()
         try:
-            answer = await self._graph_for(run.remote).aanswer(run.context.inputs if params is None else params)
+            answer = await self._graph_for(attempt.remote).aanswer(attempt.params, label=None)
         except CallFailed as error:
-            run.count(entry, *(error.billed or (0, 0))[:2])
+            attempt.add_tokens(*(error.billed or (0, 0))[:2])
             raise
         for turn in answer.turns:
-            run.count(entry, turn.reply.prompt_tokens, turn.reply.completion_tokens)
+            attempt.add_tokens(turn.reply.prompt_tokens, turn.reply.completion_tokens)
         return answer.output
 
     def _graph_for(self, remote: bool) -> AgentGraph:
         """A graph that names no runtime follows the run, which may be local although the process is on Ray."""
         if remote or self._graph.runtime or not on_ray(None):
             return self._graph
-        if not self._at_home or self._at_home.team != self._graph.team:
-            self._at_home = AgentGraph.of(self._graph.team, "local")
-        return self._at_home
+        if not self._local or self._local.team != self._graph.team:
+            self._local = AgentGraph.of(self._graph.team, "local")
+        return self._local
 
     def identity(self) -> Any:
-        team = self._graph.team
-        scorer = team.scorer and team.scorer.extract and fingerprint(team.scorer.extract)
-        return [node.signature for node in team.nodes], plan_to_json(team.plan, [n.id for n in team.members]), scorer
+        return team_identity(self._graph.team)
 
     def close(self) -> None:
         if self._is_ours:

@@ -1,4 +1,4 @@
-"""What a workflow is made of: steps, and the three ways to put them together."""
+"""A workflow's syntax tree: steps, and the three ways to put them together."""
 
 from __future__ import annotations
 
@@ -9,21 +9,21 @@ from datetime import timedelta
 from typing import Any, TypeAlias
 
 from beam_ray.core.errors import InputError
-from beam_ray.workflow.context import INPUT, Context, Ref
+from beam_ray.workflow.context import INPUT, Ref, WorkflowContext
 
 MAX_DEPTH = 100
 
 
 @dataclass(frozen=True)
 class Continue:
-    """A fallback's verdict: go on, with this value as the step's output."""
+    """From a fallback: go on, with this value as the step's output."""
 
     value: Any = None
 
 
 @dataclass(frozen=True)
 class Stop:
-    """A fallback's verdict: fail the workflow, for this reason."""
+    """From a fallback: fail the workflow, for this reason."""
 
     reason: str = "stopped by its fallback"
 
@@ -35,7 +35,7 @@ class Step:
     params: dict[str, Any] | None
     timeout: float | None  # seconds
     retries: int
-    pause: float  # seconds
+    backoff: float  # seconds
     track: bool
     dependencies: tuple[str, ...]
     store_io: bool
@@ -56,7 +56,7 @@ class Parallel:
 @dataclass(frozen=True, eq=False)
 class Branch:
     id: str | None
-    condition: Ref | Callable[[Context], Any]
+    condition: Ref | Callable[[WorkflowContext], Any]
     arms: dict[Hashable, Block]
     otherwise: Block | None
 
@@ -106,7 +106,7 @@ def step(
         params=None if params is None else dict(params),
         timeout=limit,
         retries=retries,
-        pause=_seconds(retry_backoff, 0.001, f"step {id}: retry_backoff"),
+        backoff=_seconds(retry_backoff, 0.001, f"step {id}: retry_backoff"),
         track=track,
         dependencies=(dependencies,) if isinstance(dependencies, str) else tuple(dependencies),
         store_io=store_io,
@@ -126,7 +126,7 @@ def parallel(*children: Block) -> Parallel:
 
 
 def branch(
-    condition: Ref | Callable[[Context], Any],
+    condition: Ref | Callable[[WorkflowContext], Any],
     arms: Mapping[Any, Block | None],
     *,
     otherwise: Block | None = None,

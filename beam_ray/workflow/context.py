@@ -1,14 +1,14 @@
-"""References, and the inputs and outputs that they point into."""
+"""References as dotted paths, and their resolution in a run's inputs and outputs."""
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from beam_ray.core.errors import InputError
+from beam_ray.core.errors import BeamRayError, InputError
+from beam_ray.workflow.json_text import json_in
 
 INPUT = "input"
 
@@ -42,39 +42,57 @@ def refs_in(value: Any) -> Iterator[Ref]:
             yield from refs_in(item)
 
 
-class NothingThere(KeyError):
+class MissingValue(KeyError):
+    """Nothing is at the path, so a default may stand in."""
+
     def __str__(self) -> str:
         return self.args[0]
 
 
-class Context(Mapping[str, Any]):
-    """The inputs, and the outputs so far. It takes the paths that `ref` takes: `context["technical.score"]`."""
+class UnreadableReply(BeamRayError):
+    """The path leads into a text whose JSON cannot be read. The value may be in there, so no default stands in."""
 
-    def __init__(self, inputs: Mapping[str, Any], step_ids: Mapping[str, Any]) -> None:
-        self.inputs, self._step_ids = inputs, step_ids
-        self.outputs: dict[str, Any] = {}
+
+class WorkflowContext(Mapping[str, Any]):
+    """The inputs, and the outputs so far. It takes the paths that `ref` takes: `context["technical.score"]`.
+
+    `check` refuses the id of a step that this reader may not read.
+    """
+
+    def __init__(
+        self,
+        inputs: Mapping[str, Any],
+        outputs: dict[str, Any],
+        step_ids: Container[str],
+        check: Callable[[str], object] = lambda step_id: None,
+    ) -> None:
+        self.inputs, self.outputs, self._step_ids, self._check = inputs, outputs, step_ids, check
 
     def __getitem__(self, path: str) -> Any:
-        if path in self.outputs:
-            return self.outputs[path]
         root, *parts = path.split(".")
         if root in self.outputs:
             value = self.outputs[root]
         elif root in self._step_ids:
-            raise NothingThere(f"{path}: the step {root} has not run")
+            self._check(root)
+            raise MissingValue(f"{path}: the step {root} has not run")
         else:
             value, parts = self.inputs, parts if root == INPUT else [root, *parts]
         for part in parts:
+            try:
+                value = json_in(value) if isinstance(value, str) else value
+            except ValueError as error:
+                raise UnreadableReply(f"{path}: there is no {part!r} in this text: {error}") from None
             try:
                 value = _part_of(value, part)
             except (LookupError, AttributeError, ValueError):
                 keys = ", ".join(map(str, list(value)[:20])) if isinstance(value, Mapping) else ""
                 place = f"among {keys}" if keys else f"in this {type(value).__name__}"
-                raise NothingThere(f"{path}: there is no {part!r} {place}") from None
+                raise MissingValue(f"{path}: there is no {part!r} {place}") from None
         return value
 
     def __iter__(self) -> Iterator[str]:
-        return iter(dict.fromkeys([INPUT, *(name for name in self.inputs if name in self), *self.outputs]))
+        inputs = (name for name in self.inputs if name not in self._step_ids and "." not in name)
+        return iter(dict.fromkeys([INPUT, *inputs, *self.outputs]))
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
@@ -85,7 +103,7 @@ class Context(Mapping[str, Any]):
         if kind is Ref:
             try:
                 return self[value.path]
-            except NothingThere:
+            except MissingValue:
                 if value.default is ...:
                     raise
                 return self.fill(value.default)
@@ -95,11 +113,9 @@ class Context(Mapping[str, Any]):
 
 
 def _part_of(value: Any, part: str) -> Any:
-    if isinstance(value, str):  # an agent's reply, which has parts only if it is JSON
-        value = json.loads(value.strip().removeprefix("```json").strip("`"))
     if isinstance(value, Mapping):
         return value[part] if part in value else value[int(part)]
-    if isinstance(value, str) or part.startswith("_"):
+    if part.startswith("_"):
         raise LookupError(part)
     if isinstance(value, Sequence):
         with suppress(ValueError):

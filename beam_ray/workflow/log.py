@@ -1,8 +1,9 @@
-"""What a run leaves behind."""
+"""The execution log, and the result or the failure of a run."""
 
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -10,13 +11,13 @@ import pydantic_core
 
 from beam_ray.core.errors import BeamRayError
 
-Status = Literal["running", "retrying", "completed", "recovered", "failed", "skipped", "cancelled"]
+StepStatus = Literal["running", "retrying", "completed", "recovered", "failed", "skipped", "cancelled"]
 
 
 @dataclass(slots=True)
 class StepLog:
     id: str
-    status: Status = "running"
+    status: StepStatus = "running"
     started_at: float | None = None  # seconds since the epoch
     seconds: float = 0.0  # all attempts, and the pauses between them
     attempts: int = 0
@@ -29,10 +30,13 @@ class StepLog:
     log: ExecutionLog | None = None  # of a workflow that is a step
 
 
+StepCallback = Callable[[StepLog], object]  # sync or async
+
+
 @dataclass(slots=True)
 class ExecutionLog:
     workflow: str
-    status: Status = "running"
+    status: StepStatus = "running"
     started_at: float = field(default_factory=time.time)
     seconds: float = 0.0
     error: str | None = None
@@ -52,7 +56,7 @@ class ExecutionLog:
 
 
 @dataclass(frozen=True)
-class Result:
+class WorkflowResult:
     output: Any
     outputs: dict[str, Any]  # of every step that ran, by id
     log: ExecutionLog

@@ -1,14 +1,16 @@
-"""The check on what goes into a workflow and what comes out: a JSON Schema, a pydantic model or nothing."""
+"""Validation of what goes into a workflow and what comes out, by a JSON Schema or a pydantic model."""
 
 from __future__ import annotations
 
 import textwrap
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 from pydantic import BaseModel, ValidationError
 
 from beam_ray.core.errors import InputError
+from beam_ray.workflow.json_text import json_in
 
 SchemaSource: TypeAlias = Mapping[str, Any] | type[BaseModel] | None
 
@@ -32,18 +34,47 @@ class Schema:
         aliases = [field.alias for field in getattr(self.source, "model_fields", {}).values()]
         return {name: value for name, value in values.items() if not self.is_closed or name in [*self.fields, *aliases]}
 
-    def check(self, value: Any) -> Any:
-        """The value, as an instance if the schema is a model."""
-        if self.source is None:
-            return value
+    def check(self, value: Any, parse_replies: bool = False) -> Any:
+        """The value, as an instance if the schema is a model. `parse_replies` takes a refused text for its JSON."""
+        while True:
+            try:
+                return self._validated(value)
+            except _Mismatch as mismatch:
+                parsed = _parsed_at(value, mismatch.path) if parse_replies else value
+                if parsed is value:
+                    raise _refusal(self._subject, mismatch.path, mismatch.message) from None
+                value = parsed
+
+    def _validated(self, value: Any) -> Any:
         if isinstance(self.source, type):
             try:
                 return self.source.model_validate(value, from_attributes=True, by_name=True)
             except ValidationError as error:
                 first = error.errors()[0]
-                raise _refusal(self._subject, first["loc"], first["msg"]) from None
-        _check_value(self.source, value, self._subject)
+                raise _Mismatch(first["loc"], first["msg"]) from None
+        if self.source is not None:
+            _check_value(self.source, value, self._subject)
         return value
+
+
+class _Mismatch(Exception):
+    def __init__(self, path: Iterable[Any], message: str) -> None:
+        self.path, self.message = list(path), message
+
+
+def _parsed_at(value: Any, path: list[Any]) -> Any:
+    """A copy with the text on this path parsed, or else the value itself."""
+    if isinstance(value, str):
+        with suppress(ValueError):
+            return json_in(value)
+    elif path and isinstance(value, dict | list | tuple):
+        items = dict(value if isinstance(value, dict) else enumerate(value))
+        if path[0] not in items:  # pydantic also names the member of a union
+            return _parsed_at(value, path[1:])
+        if (parsed := _parsed_at(items[path[0]], path[1:])) is not items[path[0]]:
+            items[path[0]] = parsed
+            return items if isinstance(value, dict) else list(items.values())
+    return value
 
 
 # jsonschema is slow to import, and a Ray worker that runs a step has no use for it.
@@ -71,7 +102,7 @@ def _check_value(schema: Mapping[str, Any], value: Any, subject: str) -> None:
     except Unresolvable as error:
         raise InputError(f"{subject}_schema: $ref {error.ref} is not in it. Put it under $defs.") from None
     if problem:
-        raise _refusal(subject, problem.absolute_path, problem.message)
+        raise _Mismatch(problem.absolute_path, problem.message)
 
 
 def _plain(value: Any) -> Any:

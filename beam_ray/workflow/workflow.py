@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import hashlib
-import re
 from collections.abc import Mapping
-from dataclasses import fields, is_dataclass
 from typing import Any, Self
 
 import pydantic_core
@@ -14,13 +11,13 @@ from pydantic import BaseModel
 from beam_ray.api.runtime import ensure_ray, on_ray
 from beam_ray.core.errors import CallFailed, EndpointError, InputError
 from beam_ray.core.messages import Reply
-from beam_ray.utils.fingerprints import fingerprint
 from beam_ray.utils.loops import run_sync
-from beam_ray.workflow.actions import Action, Clock, action_for
+from beam_ray.workflow.actions import Action, StepAttempt, action_for
 from beam_ray.workflow.blocks import Block, Step, as_block
-from beam_ray.workflow.execution import Execution, Tracker
-from beam_ray.workflow.log import Result, StepLog, WorkflowFailed
-from beam_ray.workflow.outline import Outline
+from beam_ray.workflow.dag import Dag
+from beam_ray.workflow.execution import Definition, Execution
+from beam_ray.workflow.hashing import definition_hash
+from beam_ray.workflow.log import StepCallback, WorkflowFailed, WorkflowResult
 from beam_ray.workflow.schema import Schema, SchemaSource
 
 Inputs = Mapping[str, Any] | BaseModel | None
@@ -50,41 +47,44 @@ class Workflow:
         self.generate_execution_log = generate_execution_log
         try:
             self.body = as_block(body, "body")
-            self.inputs, self.outputs = Schema(input_schema, "input"), Schema(output_schema, "output")
-            self.outline = Outline(body, output, self.inputs)
-            self.actions = {block.id: _action(block) for block in self.outline.names if isinstance(block, Step)}
+            self._inputs, outputs = Schema(input_schema, "input"), Schema(output_schema, "output")
+            dag = Dag(body, output, self._inputs)
+            self._actions = {block.id: _action(block) for block in dag.names if isinstance(block, Step)}
+            self._definition = Definition(name, body, dag, self._actions, output, outputs, generate_execution_log)
         except InputError as error:
             raise InputError(f"workflow {name}: {error}") from None
 
     def __repr__(self) -> str:
         return f"Workflow({self.name!r})"
 
-    def run(self, inputs: Inputs = None, *, runtime: str | None = None, on_step: Tracker | None = None) -> Result:
+    def run(
+        self, inputs: Inputs = None, *, runtime: str | None = None, on_step: StepCallback | None = None
+    ) -> WorkflowResult:
         """A failure raises WorkflowFailed, which has the log. `on_step` hears each change in a step with `track`."""
         return run_sync(self._execution(self._checked(inputs), runtime, on_step).run())
 
     async def arun(
-        self, inputs: Inputs = None, *, runtime: str | None = None, on_step: Tracker | None = None
-    ) -> Result:
+        self, inputs: Inputs = None, *, runtime: str | None = None, on_step: StepCallback | None = None
+    ) -> WorkflowResult:
         return await self._execution(self._checked(inputs), runtime, on_step).run()
 
-    def _checked(self, inputs: Inputs) -> dict[str, Any]:
+    def _checked(self, inputs: Inputs, parse_replies: bool = False) -> dict[str, Any]:
         if not isinstance(inputs, Mapping | BaseModel | None):
             raise InputError(f"workflow {self.name}: the inputs must be a dict, and not a {type(inputs).__name__}.")
         try:
-            return dict(self.inputs.check(inputs or {}))
+            return dict(self._inputs.check(inputs or {}, parse_replies))
         except InputError as error:
             raise InputError(f"workflow {self.name}: {error}") from None
 
-    def _execution(self, inputs: dict[str, Any], runtime: str | None, tracker: Tracker | None) -> Execution:
+    def _execution(self, inputs: dict[str, Any], runtime: str | None, on_step: StepCallback | None) -> Execution:
         if remote := on_ray(runtime or self.runtime):
             ensure_ray()
         self._prepare(remote)
-        return Execution(self, inputs, remote, tracker)
+        return Execution(self._definition, inputs, remote, on_step)
 
     def _prepare(self, remote: bool) -> None:
         """Refuse a missing key, or a step that cannot be sent to Ray, before any step has run."""
-        for name, action in self.actions.items():
+        for name, action in self._actions.items():
             try:
                 action.prepare(remote)
             except InputError as error:
@@ -92,7 +92,7 @@ class Workflow:
 
     def close(self) -> None:
         """Stop the actors that it started for agents and teams. They start again when needed."""
-        for action in self.actions.values():
+        for action in self._actions.values():
             action.close()
 
     def __enter__(self) -> Self:
@@ -106,7 +106,7 @@ class Workflow:
     async def __call__(self, state: Mapping[str, Any]) -> Reply:
         """The output as text or JSON, with the tokens of all its steps."""
         try:
-            inputs = self._checked(self.inputs.admitted(state))  # a team offers `context` and the whole row
+            inputs = self._checked(self._inputs.admitted(state))  # a team offers `context` and the whole row
         except InputError as error:  # one bad row does not stop the others
             raise CallFailed(str(error)) from None
         try:
@@ -126,43 +126,32 @@ class Workflow:
 
     def fingerprint(self) -> str:
         """Changes with its definition, its teams and its steps' code, so that stored replies do not outlive them."""
-
-        def told(thing: Any) -> Any:
-            if isinstance(thing, Step):
-                return told([thing.id, thing.params, thing.fallback, self.actions[thing.id].identity()])
-            if isinstance(thing, dict | list | tuple):
-                return [told(item) for item in (thing.items() if isinstance(thing, dict) else thing)]
-            if isinstance(thing, set | frozenset):
-                return sorted(map(repr, thing))
-            if is_dataclass(thing) and not isinstance(thing, type):
-                return [fingerprint(type(thing)), *(told(getattr(thing, field.name)) for field in fields(thing))]
-            text = re.sub(r" at 0x[0-9a-fA-F]+", "", repr(thing))
-            return (text, fingerprint(thing)) if callable(thing) or hasattr(thing, "handler") else text
-
-        definition = told([self.body, self.output, self.input_schema, self.output_schema])
-        return f"workflow:{hashlib.sha256(repr(definition).encode()).hexdigest()}"
+        definition = [self.body, self.output, self.input_schema, self.output_schema]
+        return definition_hash(definition, {name: action.identity() for name, action in self._actions.items()})
 
 
 class RunWorkflow:
     """A workflow as a step. It is steered from here, and its own steps go where the outer ones go."""
 
-    def __init__(self, workflow: Workflow) -> None:
-        self._workflow = workflow
+    takes_inputs = True
+
+    def __init__(self, step: Step) -> None:
+        self._workflow: Workflow = step.handler
+        self._has_params = step.params is not None
 
     def prepare(self, remote: bool) -> None:
         self._workflow._prepare(on_ray(self._runtime(remote)))
 
-    async def attempt(self, params: dict[str, Any] | None, run: Execution, entry: StepLog, clock: Clock) -> Any:
-        clock.start()
-        inputs = self._workflow._checked(
-            self._workflow.inputs.admitted(run.context.inputs) if params is None else params
-        )
-        inner = self._workflow._execution(inputs, self._runtime(run.remote), run.tracker)
-        entry.log = inner.log
+    async def run(self, attempt: StepAttempt) -> Any:
+        attempt.start()
+        given = attempt.params if self._has_params else self._workflow._inputs.admitted(attempt.params)
+        inputs = self._workflow._checked(given, parse_replies=True)
+        inner = self._workflow._execution(inputs, self._runtime(attempt.remote), attempt.on_step)
+        attempt.entry.log = inner.log
         try:
             return (await inner.run()).output
         finally:
-            run.count(entry, inner.log.prompt_tokens, inner.log.completion_tokens)
+            attempt.add_tokens(inner.log.prompt_tokens, inner.log.completion_tokens)
 
     def _runtime(self, remote: bool) -> str:
         return self._workflow.runtime or ("ray" if remote else "local")
@@ -176,6 +165,6 @@ class RunWorkflow:
 
 def _action(step: Step) -> Action:
     try:
-        return RunWorkflow(step.handler) if isinstance(step.handler, Workflow) else action_for(step)
+        return RunWorkflow(step) if isinstance(step.handler, Workflow) else action_for(step)
     except InputError as error:
         raise InputError(f"step {step.id}: {error}") from None

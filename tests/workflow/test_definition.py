@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel
 
 from beam_ray import InputError
-from beam_ray.workflow import Workflow, WorkflowFailed, branch, parallel, ref, sequence, step
+from beam_ray.workflow import Continue, Workflow, WorkflowFailed, branch, parallel, ref, sequence, step
 
 
 async def echo(value=None):
@@ -37,6 +37,8 @@ MISTAKES = {
     "b needs a, .* another arm": lambda: either(s("a"), s("b", "a")),
     "a needs b, .* another arm": lambda: either(s("a", dependencies=["b"]), s("b")),
     "refers to c, which cannot have run": lambda: branch(ref("c"), {1: s("c")}),
+    "a refers to 'typo'": lambda: s("a", fallback=Continue(ref("typo", default=0))),
+    "c refers to b, which cannot have run": lambda: parallel(s("b"), s("c", fallback=Continue([ref("b", default=0)]))),
     "cycle: . -> . -> .,": lambda: parallel(s("a", dependencies=["b"]), s("b", dependencies=["a"])),
     "cycle: . -> . -> . -> .,": lambda: sequence(s("a", dependencies=["c"]), s("b"), s("c")),
     "cycle: a -> a": lambda: s("a", dependencies=["a"]),
@@ -70,10 +72,10 @@ def test_a_mistake_is_named_at_definition(message):
 
 def test_defaults_and_units():
     plain = s("a")
-    assert (plain.timeout, plain.retries, plain.pause, plain.dependencies) == (300, 0, 1.0, ())
+    assert (plain.timeout, plain.retries, plain.backoff, plain.dependencies) == (300, 0, 1.0, ())
     assert (plain.track, plain.store_io, plain.fallback) == (False, False, None)
     timed = s("a", timeout=timedelta(minutes=1), retry_backoff=timedelta(seconds=2))
-    assert (timed.timeout, timed.pause) == (60, 2)
+    assert (timed.timeout, timed.backoff) == (60, 2)
 
 
 JSON_ORDER = {"type": "object", "properties": {"amount": {"type": "integer"}}}
@@ -89,6 +91,27 @@ def test_schemas_are_enforced(schema):
     with pytest.raises(WorkflowFailed, match=r"output\.amount: ") as failure:
         checked.run({"amount": "many"})
     assert (failure.value.log.status, failure.value.outputs) == ("failed", {"a": "many"})
+
+
+class Basket(BaseModel):
+    raw: str
+    orders: list[Order | None]
+
+
+@pytest.mark.parametrize("reply", ['{"amount": 3}', 'Here you are:\n```json\n{"amount": 3}\n```\nAnything else?'])
+def test_a_json_reply_is_parsed_where_a_schema_wants_data(reply):
+    def output(body=None, **options):
+        body = sequence(s("a", "input.reply"), *filter(None, [body]))
+        return Workflow("w", body, **options).run({"reply": reply}, runtime="local").output
+
+    assert output(output_schema=Order) == Order(amount=3)
+    assert output(output_schema=JSON_ORDER) == {"amount": 3}
+    assert output(output_schema={"type": "string"}) == reply
+    basket, expected = {"raw": ref("a"), "orders": [ref("a")]}, Basket(raw=reply, orders=[Order(amount=3)])
+    assert output(output=basket, output_schema=Basket) == expected
+    assert output(step("b", Workflow("inner", s("c", "orders.0.amount"), input_schema=Basket), basket)) == 3
+    with pytest.raises(WorkflowFailed, match=r"output\.raw: Field required"):
+        output(output_schema=Basket)
 
 
 def test_a_model_converts_inputs_and_fills_in_defaults():

@@ -8,11 +8,13 @@ import subprocess
 import sys
 import threading
 import time
+from types import SimpleNamespace
 
 import pytest
 
 from beam_ray import InputError
 from beam_ray.workflow import Continue, Stop, Workflow, WorkflowFailed, branch, parallel, ref, sequence, step
+from tests.waiting import until
 
 
 def run(body, inputs=None, runtime="local", **options):
@@ -68,6 +70,48 @@ def test_paths_reach_into_dicts_lists_attributes_and_json():
         failure = failure_of(sequence(give("a", data), give("b", ref(path), retries=5)))
         assert f"{path}: there is no" in str(failure)
         assert failure.log.steps["b"].attempts == 0
+
+
+def risk_in(reply):
+    return sequence(give("judge", reply), give("risk", ref("judge.risk", default="low")))
+
+
+def test_json_is_found_in_prose_and_the_default_is_only_for_a_field_that_it_lacks():
+    assert (
+        run(risk_in('As [1] says {roughly}:\n```json\n{"risk": "high", "why": {"a": 1}}\n```\nBye.')).output == "high"
+    )
+    assert run(risk_in('I say {"risk": "high"}. Again: {"risk": "high"}')).output == "high"
+    assert run(risk_in('I say {"mood": "calm"}.')).output == "low"
+
+
+@pytest.mark.parametrize(
+    "reply", ["The risk is high.", "42", '{"risk": "high", "why": {"a": 1}, "mo', 'Not {"risk": 0} but {"risk": 9}']
+)
+def test_a_reply_that_cannot_be_read_does_not_pass_for_the_default(reply):
+    assert "judge.risk: there is no 'risk' in this text" in str(failure_of(risk_in(reply)))
+
+
+@pytest.mark.parametrize(
+    "reader",
+    [
+        fail("b", fallback=lambda error, context: Continue(context.get("a", 0))),
+        fail("b", fallback=lambda error, context: Continue(ref("a", default=0))),
+        branch(lambda context: context.get("a", 0), dict.fromkeys([0, 7]), id="b"),
+    ],
+)
+@pytest.mark.parametrize("delays", [(0, 0.02), (0.02, 0)])
+def test_code_that_reads_a_parallel_sibling_fails_whichever_ends_first(reader, delays):
+    sibling, pause = (step(id, asyncio.sleep, {"delay": d, "result": 7}) for id, d in zip("ap", delays, strict=True))
+    assert "b refers to a, which cannot have run" in str(failure_of(parallel(sibling, sequence(pause, reader))))
+
+
+def test_a_fallback_sees_exactly_the_steps_before_it():
+    slow = step("slow", asyncio.sleep, {"delay": 0.02, "result": 7})
+    untaken = branch(lambda _: 0, {0: None, 1: give("never", 1, dependencies=["slow"])})
+    reader = fail("b", fallback=lambda error, context: Continue(dict(context)))
+    assert run(parallel(give("sibling", 1), slow, sequence(untaken, reader))).output["b"] == {"input": {}, "slow": 7}
+    misspelt = fail("b", fallback=lambda error, context: Continue(ref("slo", default=0)))
+    assert "Did you mean slow?" in str(failure_of(sequence(slow, misspelt)))
 
 
 def test_branches():
@@ -133,6 +177,53 @@ def test_a_timeout_stops_the_wait_for_a_step_that_blocks(runtime):
     failure = failure_of(step("a", lambda: threading.Event().wait(), timeout=0.05), runtime=runtime)
     assert isinstance(failure.__cause__, TimeoutError)
     assert "timeout of 0.05 s" in failure.log.steps["a"].error
+
+
+def test_a_sync_step_that_timed_out_goes_no_further():
+    release, threads, charges = threading.Event(), [], []
+
+    def charge():
+        threads.append(threading.current_thread())
+        release.wait()
+        charges.append("charged")
+
+    failure = failure_of(step("a", charge, timeout=0.05, retries=2, retry_backoff=0))
+    release.set()
+    until(lambda: charges or not any(thread.is_alive() for thread in threads))
+    assert (failure.log.steps["a"].attempts, charges) == (3, [])
+
+
+def test_a_failed_attempt_changes_nothing_for_the_next_one_or_the_fallback(runtime):
+    def spoil(order):
+        order["cart"].items.append("gift")
+        raise ValueError(order["cart"].items)
+
+    order = {"cart": SimpleNamespace(items=["lamp"]), "lock": threading.Lock() if runtime == "local" else None}
+    options = {"retries": 1, "retry_backoff": 0, "fallback": Continue(ref("input.order.cart.items"))}
+    result = run(step("a", spoil, {"order": ref("input.order")}, **options), {"order": order}, runtime)
+    assert (result.log.steps["a"].errors, result.output) == (["ValueError: ['lamp', 'gift']"] * 2, ["lamp"])
+
+
+def test_an_exception_that_cannot_be_pickled_keeps_its_class(runtime):
+    class Declined(ConnectionError):
+        def __init__(self, *, code):
+            super().__init__(code, "declined")
+            self.code, self.session = code, threading.Lock()
+
+    class Late(Exception):
+        def __init__(self, days):
+            super().__init__(f"{days} days late")
+
+    def throw(make):
+        raise make()
+
+    makers = [lambda: Declined(code=51), lambda: Late(3), lambda: ExceptionGroup("both", [Declined(code=5)])]
+    keep = {"fallback": lambda error, context: Continue(error)}
+    body = sequence(*(step(f"s{n}", throw, {"make": make}, **keep) for n, make in enumerate(makers)))
+    declined, late, group = run(body, runtime=runtime).outputs.values()
+    assert (type(declined), declined.code, declined.errno) == (Declined, 51, 51)
+    assert (type(late), str(late)) == (Late, "3 days late")
+    assert [type(inner) for inner in group.exceptions] == [Declined]
 
 
 def test_a_step_that_hangs_does_not_keep_the_program_alive():
@@ -201,11 +292,19 @@ def test_the_log_stores_values_as_they_were_and_only_if_asked():
     assert json.loads(log.to_json())["steps"]["a"]["inputs"] == {"value": [1]}
 
 
-def test_tracked_steps_are_reported_live_and_stay_in_a_reduced_log():
+@pytest.mark.parametrize("is_async", [False, True])
+def test_tracked_steps_are_reported_live_and_stay_in_a_reduced_log(is_async):
     heard = []
+
+    async def hear(entry):
+        await asyncio.sleep(0)
+        heard.append(entry)
+
     body = sequence(give("a", 1), give("b", 2, track=True), fail("c", track=True, retries=1, retry_backoff=0))
     with pytest.raises(WorkflowFailed) as failure:
-        Workflow("w", body, generate_execution_log=False).run(runtime="local", on_step=heard.append)
+        Workflow("w", body, generate_execution_log=False).run(
+            runtime="local", on_step=hear if is_async else heard.append
+        )
     changes = "b running, b completed, c running, c retrying, c running, c failed"
     assert ", ".join(f"{entry.id} {entry.status}" for entry in heard) == changes
     assert list(failure.value.log.steps) == ["b", "c"]

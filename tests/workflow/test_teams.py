@@ -48,6 +48,12 @@ def test_agents_and_teams_go_through_the_gate_and_are_counted(endpoint, tmp_path
         Workflow("w", step("agent", writer, {"numbr": 1}))
 
 
+def test_an_agent_gets_a_parameter_named_answer(endpoint):
+    grader = AgentNode(llm=endpoint.llm(), user_prompt_template="Is {answer} right?")
+    Workflow("w", step("grade", grader, {"answer": 42})).run(runtime="local")
+    assert "Is 42 right?" in prompt_of(endpoint.requests[0])
+
+
 def test_a_failed_team_counts_what_it_had_used(endpoint):
     endpoint.respond = lambda body: error(400, "too long", "context_length_exceeded") if endpoint.calls else "42"
     config = BEAMConfig(llm=endpoint.llm(), agents=[{"name": "solver"}])
@@ -105,6 +111,11 @@ def test_a_workflow_is_saved_as_an_agent_and_reports_its_tokens(runtime, endpoin
     assert endpoint.headers[0]["Authorization"] == "Bearer sesame"
 
 
+class Precision:
+    def __init__(self, digits):
+        self.digits = digits
+
+
 def test_an_edited_workflow_gets_no_stale_replies(endpoint):
     def edition(prompt="Be brief.", digits=1, code=round):
         agent = AgentNode(llm=endpoint.llm(), system_prompt=prompt)
@@ -113,3 +124,4 @@ def test_an_edited_workflow_gets_no_stale_replies(endpoint):
 
     assert edition() == edition()
     assert len({edition(), edition(prompt="Be long."), edition(digits=2), edition(code=abs)}) == 4
+    assert edition(digits=Precision(1)) == edition(digits=Precision(1)) != edition(digits=Precision(2))
