@@ -1,4 +1,4 @@
-"""The actors of a keyed agent. They hold nothing that outlives an event, so a lost one is simply replaced."""
+"""Stateless workers for a keyed agent, with poison-pill isolation. A lost actor holds nothing, and is replaced."""
 
 from __future__ import annotations
 
@@ -16,33 +16,33 @@ from beam_ray.actors.channel import WAITING_ACTOR, ActorLost, Channel, Exchange
 from beam_ray.actors.shipping import Parcel
 from beam_ray.core.errors import BeamRayError
 
-Ask = Callable[[Any], Awaitable[Any]]
-Work = Callable[[Any, Ask], Awaitable[Any]]  # an event and a way to ask the caller, to an outcome
+CallBack = Callable[[Any], Awaitable[Any]]
+RemoteActivation = Callable[[Any, CallBack], Awaitable[Any]]  # an event and a way to ask the caller, to an outcome
 Message = tuple[int | None, Any]  # a question under its number, or the outcome under None
 
 DEFAULT_SIZE = 4  # at most: one caller keeps no more busy, unless the agent computes
-SUSPECTS_TOGETHER = 32
+QUARANTINE_BATCH = 32
 FAILED_STARTS = 10  # in a row
 GRACE = 10.0  # seconds in which an actor must report that an event has run out of time
 
 _OPTIONS: dict[str, Any] = WAITING_ACTOR | {"max_restarts": 0, "scheduling_strategy": "SPREAD"}
 
 
-class Hung(ActorLost):
+class ActorHung(ActorLost):
     """The actor stopped answering, and was killed."""
 
 
-class Poisonous(BeamRayError):
+class PoisonPill(BeamRayError):
     """The event kills every actor that it is given to."""
 
 
 @ray.remote(**_OPTIONS)
 class KeyedActor(Exchange):
-    """Serves one Host."""
+    """Serves one ActivationHost."""
 
 
 @dataclass
-class _Conversation:
+class _Mailbox:
     outbox: asyncio.Queue[Message] = field(default_factory=asyncio.Queue)
     answers: list[asyncio.Future[Any]] = field(default_factory=list)
 
@@ -52,23 +52,23 @@ class _Conversation:
         return self.answers[-1]
 
 
-class Host:
+class ActivationHost:
     """The actor's end. It cannot call the caller, so its questions travel as the results of `listen`."""
 
-    def __init__(self, work: Parcel[Work]) -> None:
+    def __init__(self, work: Parcel[RemoteActivation]) -> None:
         self._work = work.open()
-        self._running: dict[int, tuple[_Conversation, asyncio.Task[None]]] = {}
+        self._running: dict[int, tuple[_Mailbox, asyncio.Task[None]]] = {}
 
     async def ping(self) -> None:
         pass
 
     async def start(self, job: int, event: Any) -> Message:
-        conversation = _Conversation()
+        mailbox = _Mailbox()
 
         async def work() -> None:
-            conversation.outbox.put_nowait((None, await self._work(event, conversation.ask)))
+            mailbox.outbox.put_nowait((None, await self._work(event, mailbox.ask)))
 
-        self._running[job] = conversation, asyncio.create_task(work())
+        self._running[job] = mailbox, asyncio.create_task(work())
         return await self.listen(job)
 
     async def listen(self, job: int) -> Message:
@@ -85,8 +85,8 @@ class Host:
 class _Worker:
     """The caller's end of one actor, which starts when it is first needed."""
 
-    def __init__(self, work: Parcel[Work], timeout: float) -> None:
-        self._recipe, self._timeout = partial(Host, work), timeout
+    def __init__(self, work: Parcel[RemoteActivation], timeout: float) -> None:
+        self._recipe, self._timeout = partial(ActivationHost, work), timeout
         self._actor: Any = None
         self._channel: Channel | None = None
         self._starting = asyncio.Lock()
@@ -94,10 +94,10 @@ class _Worker:
         self._relays: set[asyncio.Task[None]] = set()
         self.load = 0
 
-    async def run(self, event: Any, ask: Ask) -> Any:
+    async def run(self, event: Any, ask: CallBack) -> Any:
         self.load += 1
         try:
-            return await self._converse(self._channel or await self._start(), event, ask)
+            return await self._exchange(self._channel or await self._start(), event, ask)
         finally:
             self.load -= 1
 
@@ -116,7 +116,7 @@ class _Worker:
             assert self._channel
             return self._channel
 
-    async def _converse(self, channel: Channel, event: Any, ask: Ask) -> Any:
+    async def _exchange(self, channel: Channel, event: Any, ask: CallBack) -> Any:
         job = next(self._jobs)
         try:
             async with asyncio.timeout(self._timeout + GRACE):
@@ -131,7 +131,7 @@ class _Worker:
             if channel is self._channel:
                 self.kill()
             if isinstance(error, TimeoutError):
-                raise Hung(f"not complete within {self._timeout:g} s, and it blocked its actor") from None
+                raise ActorHung(f"not complete within {self._timeout:g} s, and it blocked its actor") from None
             raise
 
     def kill(self) -> None:
@@ -154,34 +154,34 @@ class WorkerPool:
     """Runs events on `size` actors, and finds the one to blame when an actor dies.
 
     All that were on it are suspects. They run again on an actor apart, a few at a time, and after a second death each
-    has an actor to itself. So a poisonous event kills one of the pool's actors at most, and takes no other event along.
+    has an actor to itself. So a poison pill kills one of the pool's actors at most, and takes no other event along.
     """
 
-    def __init__(self, work: Parcel[Work], size: int | None, timeout: float, max_crashes: int) -> None:
+    def __init__(self, work: Parcel[RemoteActivation], size: int | None, timeout: float, max_crashes: int) -> None:
         size = size or min(DEFAULT_SIZE, int(ray.cluster_resources().get("CPU", 0)) or 1)
         self._pool = [_Worker(work, timeout) for _ in range(size)]
-        self._ward, self._ward_room = _Worker(work, timeout), asyncio.Semaphore(SUSPECTS_TOGETHER)
-        self._cell, self._cell_room = _Worker(work, timeout), asyncio.Lock()
+        self._quarantine, self._quarantine_slots = _Worker(work, timeout), asyncio.Semaphore(QUARANTINE_BATCH)
+        self._isolation, self._isolation_lock = _Worker(work, timeout), asyncio.Lock()
         self._max_crashes = max_crashes
 
-    async def run(self, event: Any, ask: Ask, on_loss: Callable[[], None]) -> Any:
+    async def run(self, event: Any, ask: CallBack, on_loss: Callable[[], None]) -> Any:
         with suppress(ActorLost):
             return await min(self._pool, key=lambda worker: worker.load).run(event, ask)
         on_loss()
-        async with self._ward_room:
+        async with self._quarantine_slots:
             with suppress(ActorLost):
-                return await self._ward.run(event, ask)
+                return await self._quarantine.run(event, ask)
         on_loss()
-        async with self._cell_room:
+        async with self._isolation_lock:
             for _ in range(self._max_crashes):
                 try:
-                    return await self._cell.run(event, ask)
+                    return await self._isolation.run(event, ask)
                 except ActorLost as error:
                     on_loss()
-                    if isinstance(error, Hung):
+                    if isinstance(error, ActorHung):
                         raise
-        raise Poisonous(f"its actor died {self._max_crashes + 2} times, at the end with no other event on it")
+        raise PoisonPill(f"its actor died {self._max_crashes + 2} times, at the end with no other event on it")
 
     def close(self) -> None:
-        for worker in (*self._pool, self._ward, self._cell):
+        for worker in (*self._pool, self._quarantine, self._isolation):
             worker.kill()

@@ -17,14 +17,14 @@ from beam_ray.engine.gate import Gate
 from beam_ray.engine.ledger import Budget
 from beam_ray.engine.runner import Job, Runner
 from beam_ray.keyed.config import AgentConfig
-from beam_ray.keyed.context import Event, Question
+from beam_ray.keyed.context import ActivationInput, CallRequest
 from beam_ray.keyed.provider import provider_of
 from beam_ray.keyed.records import LlmResponse, TraceEvent, stable_id
 from beam_ray.keyed.replies import ReplayStore, replay_store
 from beam_ray.programs.team.team import Team
 
 
-class Models:
+class ModelClients:
     """The provider and the teams of one run, behind one gate."""
 
     def __init__(self, config: AgentConfig, store: ReplayStore) -> None:
@@ -38,14 +38,14 @@ class Models:
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, config: AgentConfig) -> AsyncIterator[Models]:
+    async def open(cls, config: AgentConfig) -> AsyncIterator[ModelClients]:
         with replay_store(config.store) as store:
             models = cls(config, store)
             try:
                 yield models
             finally:
-                for call in models.in_flight:
-                    call.cancel()
+                for task in models.in_flight:
+                    task.cancel()
                 await asyncio.gather(*models.in_flight, return_exceptions=True)
 
     async def ask_provider(self, model_id: str | None, params: Any, messages: Any, scope: str) -> LlmResponse:
@@ -66,7 +66,7 @@ class Models:
 
 
 def _team(name: str, source: Any, need_prices: bool) -> Team:
-    from beam_ray.api.inputs import TeamSource, team_from  # an actor need not load the commands
+    from beam_ray.api.inputs import TeamSource, team_from  # an actor need not load the API
 
     if not isinstance(source, TeamSource):
         raise InputError(f"teams[{name!r}]: expected a team's file, an AgentGraph or a BEAMConfig.")
@@ -75,20 +75,20 @@ def _team(name: str, source: Any, need_prices: bool) -> Team:
     return team
 
 
-class Calls:
+class ActivationCalls:
     """Those of one event, over all its attempts. `stop` hears of a failure that no other event could escape."""
 
-    def __init__(self, models: Models, event: Event, stop: Callable[[Exception], None]) -> None:
+    def __init__(self, models: ModelClients, event: ActivationInput, stop: Callable[[Exception], None]) -> None:
         self._models, self._event, self._stop = models, event, stop
         self._tasks: list[asyncio.Task[LlmResponse]] = []
         self._stored: list[bytes] = []
         self._closed = False
         self.traces: list[TraceEvent] = []
 
-    def ask(self, question: Question) -> asyncio.Task[LlmResponse]:
+    def ask(self, call: CallRequest) -> asyncio.Task[LlmResponse]:
         if self._closed:
             raise InputError("this activation is over. Await its calls before returning Complete.")
-        self._tasks.append(task := asyncio.create_task(self._answer(question)))
+        self._tasks.append(task := asyncio.create_task(self._answer(call)))
         self._models.in_flight.add(task)
         task.add_done_callback(self._models.in_flight.discard)
         return task
@@ -103,9 +103,11 @@ class Calls:
             await asyncio.wait(unfinished)
         self._models.store.release(self._stored)
 
-    async def _answer(self, question: Question) -> LlmResponse:
-        team, content, began = question.team, json.loads(question.body), time.perf_counter()
-        scope = stable_id(self._event.id, team or "", question.body, question.sample)
+    async def _answer(self, call: CallRequest) -> LlmResponse:
+        team, content, began = call.team, json.loads(call.body), time.perf_counter()
+        # Existing stores have a team's replies under its inputs less `answer`. A reply's key has the prompt anyway.
+        filed = call.body if team is None else json.dumps({k: v for k, v in content.items() if k != "answer"})
+        scope = stable_id(self._event.scope, team or "", filed, call.sample)
         trace = partial(self.trace, "LLM_CALL" if team is None else "TEAM_CALL")
         name = (content[0] or "") if team is None else team
         new = self._models.store.watch()

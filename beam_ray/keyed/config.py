@@ -19,7 +19,7 @@ class AgentConfig(Settings):
     budget_tokens: int | None = Field(default=None, ge=1)
     budget_usd: float | None = Field(default=None, gt=0)
     store: Path | None = None
-    """A file that keeps the replies and the bill from run to run."""
+    """A file that keeps the replies and the bill from run to run. The commits go beside it, in `<store>.state`."""
     timeout: float = Field(default=300, gt=0)
     """Seconds for one activation."""
     num_actors: int | None = Field(default=None, ge=1, le=1000)

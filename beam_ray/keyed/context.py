@@ -1,4 +1,4 @@
-"""One activation, where the user's code runs. It works on a copy of the memory, and so can change nothing by itself."""
+"""One activation of the user's code. Its writes to a copy of the memory, and its intents, are staged for a commit."""
 
 from __future__ import annotations
 
@@ -25,14 +25,15 @@ class Complete(NamedTuple):
     output: Any = None
 
 
-class Event(NamedTuple):
+class ActivationInput(NamedTuple):
     envelope: AgentEnvelope
     seq: int
-    id: str
+    id: str  # the ids of its intents come from this
+    scope: str  # its replies are stored under this
     memory: bytes | None
 
 
-class Question(NamedTuple):
+class CallRequest(NamedTuple):
     team: str | None  # None asks the provider
     body: str  # JSON, which always travels and which the agent cannot change afterwards
     sample: int
@@ -57,14 +58,14 @@ class Failure(NamedTuple):
         return cls(reason, f"{type(error).__name__}: {told}", "".join(told.format()))
 
 
-Ask = Callable[[Question], Awaitable[LlmResponse]]
+CallHandler = Callable[[CallRequest], Awaitable[LlmResponse]]
 Pack = Callable[[Any], bytes]
 
 
 class ActivationContext:
     """What an agent gets for one event. `memory` is its key's own dict."""
 
-    def __init__(self, event: Event, ask: Ask) -> None:
+    def __init__(self, event: ActivationInput, ask: CallHandler) -> None:
         self.envelope, self.seq = event.envelope, event.seq
         self.entity_key, self.event_time_ms = event.envelope.entity_key, event.envelope.event_time_ms
         self.single_event = event.envelope.external_event
@@ -85,14 +86,14 @@ class ActivationContext:
         if not isinstance(request.sampling_params or {}, Mapping):
             raise InputError('LlmRequest.sampling_params: expected a mapping, such as {"temperature": 0.7}.')
         body = [request.model_id, dict(request.sampling_params or {}), _chat(request.messages)]
-        return await self._ask(self._question(None, body, "LlmRequest"))
+        return await self._ask(self._call_request(None, body, "LlmRequest"))
 
     async def call_team(self, name: str, inputs: Mapping[str, Any] | str) -> LlmResponse:
         """Ask one of the config's `teams`. Each of its calls is replayed as `call_model`'s are."""
         if not isinstance(name, str) or not isinstance(inputs, str | Mapping):
             raise InputError("call_team: expected a name from AgentConfig.teams, and a task or a mapping of inputs.")
-        values = {"task": inputs} if isinstance(inputs, str) else {k: v for k, v in inputs.items() if k != "answer"}
-        return await self._ask(self._question(name, values, "call_team"))
+        values = {"task": inputs} if isinstance(inputs, str) else dict(inputs)
+        return await self._ask(self._call_request(name, values, "call_team"))
 
     def act(self, tool_name: str, args: Any = None) -> Intent:
         """Stage a side effect. It reaches `.intents` only if the activation completes."""
@@ -100,13 +101,13 @@ class ActivationContext:
         self._intents.append(intent := Intent(intent_id, self.entity_key, tool_name, copy.deepcopy(args)))
         return intent
 
-    def _question(self, team: str | None, content: Any, place: str) -> Question:
+    def _call_request(self, team: str | None, content: Any, place: str) -> CallRequest:
         try:
             body = json.dumps(content, allow_nan=False)
         except (TypeError, ValueError) as error:
             raise InputError(f"{place}: {error}. Use text, numbers, lists and dicts.") from None
         # Only equal requests share a count: concurrent calls may come in another order when they are replayed.
-        return Question(team, body, self._count((team, body)))
+        return CallRequest(team, body, self._count((team, body)))
 
     def _count(self, kind: object) -> int:
         self._counts[kind] += 1
@@ -124,7 +125,9 @@ def _chat(messages: Any) -> list[dict[str, Any]]:
 AgentFunction = Callable[[ActivationContext], Awaitable[Complete] | Complete]
 
 
-async def activate(agent: AgentFunction, timeout: float, pack: Pack, event: Event, ask: Ask) -> Staged | Failure:
+async def activate(
+    agent: AgentFunction, timeout: float, pack: Pack, event: ActivationInput, ask: CallHandler
+) -> Staged | Failure:
     deadline = asyncio.timeout(timeout)
     try:
         ctx = ActivationContext(event, ask)
@@ -133,7 +136,8 @@ async def activate(agent: AgentFunction, timeout: float, pack: Pack, event: Even
             result = await result if inspect.isawaitable(result) else result
         if not isinstance(result, Complete):
             raise InputError(f"the agent returned {type(result).__name__}. Return Complete(output=...).")
-        return Staged(pack_memory(ctx.memory, pack), _packed((result.output, ctx._intents), pack, "the output"))
+        intents = [tuple(intent) for intent in ctx._intents]  # they may be stored, so they name no class of ours
+        return Staged(pack_memory(ctx.memory, pack), _packed((result.output, intents), pack, "the output"))
     except KeyboardInterrupt:
         raise
     except BaseException as error:  # an agent's own sys.exit() or cancellation ends only its event

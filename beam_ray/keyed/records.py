@@ -39,11 +39,11 @@ class AgentEnvelope:
         if self.event_id is not None:
             object.__setattr__(self, "event_id", str(self.event_id))
 
-    def identity(self, seq: int) -> str:
+    def identity(self, seq: int, origin: str = "") -> str:
         """Without an `event_id`, its place among its key's events tells it from an identical one."""
         if self.event_id is not None:
             return stable_id(self.entity_key, self.event_id)
-        return stable_id(self.entity_key, seq, self.event_time_ms, self.external_event)
+        return stable_id(self.entity_key, seq, self.event_time_ms, self.external_event, *filter(None, [origin]))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -107,6 +107,7 @@ class Activation(NamedTuple):
     intents: list[Intent]
     error: ActivationError | None
     traces: list[TraceEvent]
+    replayed: bool = False  # it had committed before, and this is the stored result
 
     @property
     def entity_key(self) -> bytes:

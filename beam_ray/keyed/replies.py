@@ -1,4 +1,4 @@
-"""How long the replies of an event are kept."""
+"""The replay cache: how long the replies of an event are kept."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Any iterable of envelopes, read without blocking the loop."""
+"""Event sources: any iterable of envelopes, with bounded read-ahead, and without blocking the loop."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from beam_ray.core.errors import InputError
 from beam_ray.keyed.records import AgentEnvelope
 
 Item = AgentEnvelope | tuple[bytes, AgentEnvelope]
-Source = Iterable[Item] | AsyncIterable[Item]
+EventSource = Iterable[Item] | AsyncIterable[Item]
 
 READ_AHEAD = 256
 
 
-async def envelopes_of(source: Source) -> AsyncGenerator[AgentEnvelope, None]:
+async def envelopes_of(source: EventSource) -> AsyncGenerator[AgentEnvelope, None]:
     if isinstance(source, AsyncIterable):
         async for item in source:
             yield _envelope(item)

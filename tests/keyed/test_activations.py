@@ -69,7 +69,7 @@ def test_a_failure_commits_nothing_and_does_not_block_its_key(runtime):
     assert "in tally" in outputs.errors[0].traceback
     assert "memory cannot be committed" in outputs.errors[4].message
     assert "Return Complete" in outputs.errors[5].message
-    assert outputs.intents == RunAgent(tally, runtime="local").run(stream).intents
+    assert outputs.intents == RunAgent(tally, runtime="local").run(stream, {b"k": {"seen": [b"old"]}}).intents
 
 
 def test_an_activation_that_runs_out_of_time_fails_alone():

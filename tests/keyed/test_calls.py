@@ -55,10 +55,14 @@ def test_identical_requests_and_identical_envelopes_are_new_samples_and_a_store_
     numbered(endpoint)
     first = run(twice, endpoint.llm, [HELLO, HELLO], runtime, store=tmp_path / "replies")
     assert len({text for texts in first.output for text in texts}) == endpoint.calls == 4
+    replayed = run(twice, endpoint.llm, [HELLO, HELLO], store=tmp_path / "replies")
+    assert (replayed.output, [trace.cached for trace in replayed.traces]) == (first.output, [True] * 4)
+    (tmp_path / "replies.state").unlink()  # the events now run again
     again = run(twice, endpoint.llm, [HELLO, HELLO], store=tmp_path / "replies")
     assert (again.output, endpoint.calls) == (first.output, 4)
     assert [trace.cached for trace in first.traces + again.traces] == [False] * 4 + [True] * 4
     assert again.spent.tokens == endpoint.tokens
+    (tmp_path / "replies.state").unlink()
     run(twice, lambda: endpoint.llm("another"), store=tmp_path / "replies")
     assert endpoint.calls == 6
 
@@ -174,5 +178,16 @@ def test_an_optimised_team_runs_its_plan_and_is_replayed(runtime, endpoint, tmp_
         outputs = run(consult, None, runtime=where, **settings)
         assert (outputs.output, endpoint.calls) == ([["42", "42"]], 4)
         assert [(trace.event_type, trace.cached) for trace in outputs.traces] == [("TEAM_CALL", cached)] * 2
+        (tmp_path / "replies.state").unlink()
     assert run(consult, None, teams=settings["teams"], budget_tokens=10).errors[0].reason == "budget"
     assert "not in AgentConfig.teams" in run(consult, None).errors[0].message
+
+
+def test_a_team_gets_an_input_named_answer(endpoint):
+    async def grade(ctx):
+        return Complete([(await ctx.call_team("grader", {"task": "6 x 7", "answer": n})).text for n in (41, 42)])
+
+    endpoint.respond = lambda body: body["messages"][-1]["content"]
+    agents = [{"name": "grader", "user_prompt_template": "Is {task} {answer}?"}]
+    grader = BEAMConfig(llm=endpoint.llm(), agents=agents, decision_method="direct")
+    assert run(grade, None, teams={"grader": grader}).output == [["Is 6 x 7 41?", "Is 6 x 7 42?"]]
