@@ -126,5 +126,6 @@ class CommitLog(KeyedState):
         try:
             yield
         except sqlite3.Error as error:
+            self.memory, self.positions = {}, {}  # they may be ahead of the file, so no later run may start from them
             self._broken = BeamRayError(f"{self._path}: cannot keep the keys' state: {error}.")
             raise self._broken from None

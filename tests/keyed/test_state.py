@@ -14,7 +14,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from beam_ray import EndpointError, InputError
+from beam_ray.core.errors import BeamRayError, EndpointError, InputError
 from beam_ray.keyed import AgentConfig, AgentEnvelope, Complete, LlmRequest, RunAgent
 from tests.endpoint import error, prompt_of
 from tests.keyed import v1_program, vouchers
@@ -165,6 +165,20 @@ def test_nothing_commits_once_the_run_is_stopping(endpoint, store):
         agent.run([AgentEnvelope("ana")])
     endpoint.respond = lambda body: "noted"
     assert agent.run([AgentEnvelope("ana")]).output == ["noted"]
+
+
+def test_a_commit_that_cannot_be_written_stops_the_run_and_leaves_no_part_of_itself(store):
+    agent, events = RunAgent(refund, AgentConfig(store=store), "local"), [AgentEnvelope("ana", n) for n in range(2)]
+    agent.run(events[:1])
+    with closing(sqlite3.connect(f"{store}.state")) as db:  # the result is written, and then the memory is refused
+        db.execute("CREATE TRIGGER disk BEFORE INSERT ON keys BEGIN SELECT RAISE(ABORT, 'disk full'); END")
+    with pytest.raises(BeamRayError, match="disk full") as caught:
+        agent.run(events[1:])
+    assert (caught.value.outputs.intents, caught.value.outputs.memory) == ([], {})
+    with closing(sqlite3.connect(f"{store}.state")) as db:
+        db.execute("DROP TRIGGER disk")
+    outputs = agent.run(events)
+    assert (outputs.output, outputs.memory) == ([1, 2], {b"ana": {"refunds": 2}})
 
 
 def test_a_state_of_a_later_version_or_without_its_store_is_refused(store):
