@@ -14,7 +14,11 @@ from beam_ray.programs.team.team import Team
 from beam_ray.utils.loops import gather, run_sync
 
 # The model keeps its own settings, since those are what is being tried. OpenAI's JSON mode wants the word JSON.
-GREETING = 'Reply with this JSON and nothing else: {"ok": true}'
+# Some models refuse a system message, and every real request has one.
+GREETING = [
+    {"role": "system", "content": "You answer in JSON."},
+    {"role": "user", "content": 'Reply with this JSON and nothing else: {"ok": true}'},
+]
 
 
 class Probe(NamedTuple):
@@ -44,7 +48,7 @@ async def _probe(nodes: list[AgentNode]) -> Probe:
     node, agents, began = nodes[0], [node.id for node in nodes], time.perf_counter()
     model = node.settings.factory or f"{node.settings.model_name} at {node.endpoint}"
     try:
-        reply = await node.respond(Request([{"role": "user", "content": GREETING}]))
+        reply = await node.respond(Request(GREETING))
     except BeamRayError as error:
         return Probe(model, agents, time.perf_counter() - began, error=str(error))
     return Probe(model, agents, time.perf_counter() - began, None if reply.estimated else reply.tokens)

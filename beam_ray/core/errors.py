@@ -34,6 +34,17 @@ class CallFailed(BeamRayError):
         self.billed = None if billed is None else Usage(*billed)
 
 
+class OutOfTokens(CallFailed):
+    """Thinking took all of the cap on the reply."""
+
+    def __init__(
+        self,
+        message: str = "the reply reached max_tokens before any answer. Raise llm.max_tokens",
+        billed: Billed = None,
+    ) -> None:
+        super().__init__(message, billed)
+
+
 class Outage(CallFailed):
     """The endpoint stayed down or overloaded through every attempt. That says nothing about the program that called."""
 
@@ -53,5 +64,5 @@ class Unreachable(TryAgain):
 class RateLimited(TryAgain):
     """The endpoint asks for fewer requests."""
 
-    def __init__(self, message: str, retry_after: float | None = None) -> None:
-        super().__init__(message, retry_after=retry_after)
+    def __init__(self, message: str, retry_after: float | None = None, billed: Billed = (0, 0)) -> None:
+        super().__init__(message, billed, retry_after)

@@ -31,6 +31,7 @@ class BaseLLM(ABC):
 
     config: LLMConfig = LLMConfig.model_construct()
     obeys_max_tokens = False  # whether a reply is known never to pass config.max_tokens
+    takes_max_tokens = False  # whether a request may set a cap of its own
     keeps_time = False  # whether it sees to config.timeout itself
     _made_with_arguments, _made_from = False, ""
 

@@ -8,6 +8,8 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr, field_validator
 
+SLOWEST_TOKENS_PER_SECOND = 20
+
 
 class Settings(BaseModel):
     """The base of every config: unknown keys are errors, and errors never quote a value, which may be a key."""
@@ -70,7 +72,7 @@ class LLMConfig(Settings):
     """The key itself, from Python only. It is never saved."""
     temperature: float | None = Field(default=None, ge=0)
     max_tokens: int = Field(default=1000, ge=1)
-    """The cap on one reply."""
+    """The cap on one reply. Left out, it grows for a model whose thinking needs more."""
     timeout: float = Field(default=120, gt=0)
     """Seconds for one attempt."""
     max_concurrency: int = Field(default=64, ge=1, le=10_000)
@@ -112,6 +114,12 @@ class LLMConfig(Settings):
 
     def option(self, name: str) -> Any:
         return self.options.get(name) or self.options.get("extra_body", {}).get(name)
+
+    def timeout_for(self, max_tokens: int | None) -> float:
+        """Left out, the time-out gives a slow model time to write that many tokens."""
+        if "timeout" in self.model_fields_set:
+            return self.timeout
+        return max(self.timeout, (max_tokens or self.max_tokens) / SLOWEST_TOKENS_PER_SECOND)
 
     def without_secrets(self) -> LLMConfig:
         return self.model_copy(update={"api_key": None, "api_key_env": None, "headers_env": {}})

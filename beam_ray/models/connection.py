@@ -3,40 +3,35 @@
 from __future__ import annotations
 
 import json
-import os
-import re
+from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import Any
 
 import httpx2
 import openai
-
-_MACHINE = ("Lang", "Package-Version", "OS", "Arch", "Runtime", "Runtime-Version", "Async")
 
 
 class Connection:
     """Belongs to one event loop. `headers` hold the only secrets that it sends."""
 
     def __init__(self, base_url: str, headers: dict[str, str], is_openai: bool) -> None:
-        defaults: dict[str, Any] = {"Accept-Encoding": "gzip"} | {name.title(): text for name, text in headers.items()}
-        if not is_openai:
-            # The SDK would fill these from the environment, where they are meant for OpenAI.
-            ambient = re.findall(r"^\s*([^:\n]+?)\s*:", os.environ.get("OPENAI_CUSTOM_HEADERS", ""), re.MULTILINE)
-            unwanted = ("OpenAI-Organization", "OpenAI-Project", *ambient)
-            defaults |= {name: openai.omit for name in unwanted if name.lower() not in headers}
-        # The SDK's description of this machine is a tenth of the work of a request.
-        defaults |= {f"X-Stainless-{name}": openai.omit for name in _MACHINE}
-        self._client = openai.AsyncOpenAI(
-            base_url=base_url,
-            api_key="unused",  # keeps the SDK from reading OPENAI_API_KEY
-            default_headers=defaults,
-            # The gate limits concurrency. Idle connections are let go before uvicorn's and llama.cpp's 5 s are up.
-            http_client=_Direct(limits=httpx2.Limits(max_connections=0, keepalive_expiry=4)),
+        http = openai.DefaultAioHttpClient(
+            # Concurrency has its limit elsewhere. Idle connections go before uvicorn's and llama.cpp's 5 s are up.
+            limits=httpx2.Limits(max_connections=0, keepalive_expiry=4),
+            follow_redirects=False,  # they would take secret headers to another host
+            cookies=CookieJar(DefaultCookiePolicy(allowed_domains=())),
         )
-        # The SDK accepts the lack of a key only if each request says so.
-        omitted = ["x-stainless-retry-count", *([] if "authorization" in headers else ["Authorization"])]
+        # The stand-in keeps the SDK from reading OPENAI_API_KEY.
+        self._client = openai.AsyncOpenAI(base_url=base_url, api_key="unused", http_client=http)
+        usual = {name: text for name, text in self._client.default_headers.items() if isinstance(text, str)}
+        # The SDK takes some of these from the environment, where they are meant for OpenAI.
+        own = {name: text for name, text in usual.items() if is_openai and not name.startswith("X-Stainless-")}
+        own |= {"Accept": "application/json", "Content-Type": "application/json", "Accept-Encoding": "gzip"}
+        own["User-Agent"] = self._client.user_agent
+        # Headers cost far less on the HTTP client, where they are encoded once, than merged into each request.
+        http.headers = httpx2.Headers({name.lower(): text for name, text in own.items()} | headers)
         self._options: Any = {
-            "headers": dict.fromkeys(omitted, openai.omit),
-            "max_retries": 0,  # the gate retries, where the budget sees it
+            "headers": dict.fromkeys([*usual, "Authorization", "x-stainless-retry-count"], openai.omit),
+            "max_retries": 0,  # retries are made where the budget sees them
             "timeout": None,
             "params": {},  # left out, these two are deep-copied for every request
             "security": {"bearer_auth": True},
@@ -53,22 +48,3 @@ class Connection:
 
     async def close(self) -> None:
         await self._client.close()
-
-
-class _Direct(openai.DefaultAioHttpClient):
-    """Hands a request straight to the transport, which keeps proxies and TLS.
-
-    What lies between is a fifth of a call's work, and unwanted: cookies, and redirects that would take secret headers
-    to another host.
-    """
-
-    def build_request(self, method: str, url: Any, *, headers: Any, content: bytes, **_: Any) -> httpx2.Request:  # type: ignore[override]
-        request = httpx2.Request(method, url, headers=headers, stream=httpx2.ByteStream(content))
-        request.read()
-        return request
-
-    async def send(self, request: httpx2.Request, **_: Any) -> httpx2.Response:
-        response = await self._transport_for_url(request.url).handle_async_request(request)
-        response.request = request
-        await response.aread()
-        return response

@@ -14,8 +14,9 @@ from pydantic import SecretStr
 from beam_ray.core.errors import CallFailed, InputError, TryAgain, Unreachable
 from beam_ray.core.messages import Messages, Reply, Request
 from beam_ray.models.base import BaseLLM
-from beam_ray.models.completions import Refusal, read_completion
+from beam_ray.models.completions import read_completion, reported_error
 from beam_ray.models.config import LLMConfig
+from beam_ray.models.http_errors import ErrorResponse
 from beam_ray.utils.loops import PerLoop, run_sync
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ _CAPS = "max_tokens", "max_completion_tokens"
 
 
 class OpenAILLM(BaseLLM):
-    obeys_max_tokens = keeps_time = True
+    obeys_max_tokens = takes_max_tokens = keeps_time = True
 
     def __init__(self, config: LLMConfig) -> None:
         if not config.model_name:
@@ -92,18 +93,19 @@ class OpenAILLM(BaseLLM):
         return await self.complete_request(Request(messages))
 
     async def complete_request(self, request: Request) -> Reply:
+        timeout = self.config.timeout_for(request.max_tokens)
         while True:
             body = self._body
             cap = {name: request.max_tokens for name in _CAPS if name in body and request.max_tokens}
-            answer = await self._post(body | request.options | cap | {"messages": request.messages})
-            if not isinstance(answer, Refusal):
+            answer = await self._post(body | request.options | cap | {"messages": request.messages}, timeout)
+            if not isinstance(answer, ErrorResponse):
                 return read_completion(answer, request.messages, self._hide)
             if (adapted := answer.adapt(body)) is None:
                 raise answer.as_error(f"{self.config.model_name} at {self._base_url}", self._key_variable)
             self._body = adapted  # a refused request is not billed, so this is still the same attempt
 
-    async def _post(self, body: dict[str, Any]) -> Any:
-        """The response's JSON, or a Refusal. The SDK's exceptions end here: they hold the key and do not pickle."""
+    async def _post(self, body: dict[str, Any], timeout: float) -> Any:
+        """The JSON, or an ErrorResponse. The SDK's exceptions end here: they hold the key and do not pickle."""
         import aiohttp
         import openai
 
@@ -111,12 +113,13 @@ class OpenAILLM(BaseLLM):
         assert self._clients
         client = self._clients.get()
         try:
-            async with asyncio.timeout(self.config.timeout):
-                return await client.post(self._url, body)
+            async with asyncio.timeout(timeout):
+                answer = await client.post(self._url, body)
+            return reported_error(answer, self._hide) or answer
         except openai.APIStatusError as error:
-            return Refusal.of(error.status_code, error.body, error.response.headers, self._hide)
+            return ErrorResponse.of(error.status_code, error.body, error.response.headers, self._hide)
         except TimeoutError:
-            failure: CallFailed = TryAgain(f"no reply within {self.config.timeout:g} s", billed=None)
+            failure: CallFailed = TryAgain(f"no reply within {timeout:g} s", billed=None)
         except (openai.APIConnectionError, aiohttp.ClientError, ValueError) as error:
             cause: BaseException | None = error
             while cause and not isinstance(cause, aiohttp.ClientConnectorError):

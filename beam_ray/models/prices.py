@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import re
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ from beam_ray.models.config import LLMConfig
 
 # A chat template adds markers around each message, and some add a preamble of their own.
 TOKENS_PER_MESSAGE, TOKENS_PER_REQUEST = 8, 100
+# xAI's max_tokens caps only the answer, at every host. Nothing bounds the thinking, so this is an allowance.
+_THINKS_PAST_THE_CAP, UNCAPPED_THINKING = re.compile(r"grok(?!.*non-reasoning)", re.IGNORECASE), 64_000
 PERIOD = 1800  # seconds; peak hours begin and end on the half hour
 
 
@@ -28,7 +31,8 @@ def most_usage(request: Request, config: LLMConfig) -> Usage:
         texts = list(request.state.values())
     read = sum([len(str(text).encode(errors="surrogatepass")) + TOKENS_PER_MESSAGE for text in texts])
     read += TOKENS_PER_REQUEST + len(str(config.options | request.options).encode())
-    return Usage(read, request.max_tokens or config.max_tokens)
+    thinking = UNCAPPED_THINKING if _THINKS_PAST_THE_CAP.search(config.model_name or "") else 0
+    return Usage(read, (request.max_tokens or config.max_tokens) + thinking)
 
 
 class Rates(NamedTuple):

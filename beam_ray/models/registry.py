@@ -105,9 +105,10 @@ class FactoryLLM(BaseLLM):
         llm, given = self.built, self._given
         llm.prepare()
         self.config = settings_of(llm).over(given).without_secrets()
-        if llm.obeys_max_tokens:
+        if llm.obeys_max_tokens and llm.config.max_tokens != self.config.max_tokens:
             self.config.max_tokens = llm.config.max_tokens
         self.obeys_max_tokens, self.keeps_time = llm.obeys_max_tokens, llm.keeps_time
+        self.takes_max_tokens = llm.takes_max_tokens
         self._endpoint, self._code, self._asked = str(llm.endpoint), f"{self._code} {llm.identity}", True
 
     @cached_property

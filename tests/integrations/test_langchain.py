@@ -1,4 +1,5 @@
 import asyncio
+import json
 import subprocess
 import sys
 
@@ -22,11 +23,9 @@ HELLO = [{"role": "user", "content": "Hello"}]
 
 def maker(url, **settings):
     def make():
-        import openai
         from langchain_openai import ChatOpenAI
 
-        own = openai.DefaultAsyncHttpxClient()  # LangChain's shared one would outlive its loop
-        return ChatOpenAI(model="m", base_url=url, api_key=KEY, http_async_client=own, **settings)
+        return ChatOpenAI(model="m", base_url=url, api_key=KEY, **settings)
 
     return make
 
@@ -81,9 +80,49 @@ def test_wrapper_marks_cut_and_unreported_replies(endpoint):
     assert (reply.text, reply.estimated) == ("plain", True)
 
 
-def test_wrapper_serves_one_event_loop_after_another(endpoint):
-    team = team_of(create_agent_node(role="Solver", llm=LangChainLLMWrapper(maker(endpoint.url)())))
-    assert team.answer("Hi").output == asyncio.run(team.aanswer("Hi")).output == team.answer("Hi").output
+def test_wrapper_pays_once_in_one_event_loop_after_another(endpoint):
+    llm = LangChainLLMWrapper(ChatOpenAI(model="m", base_url=endpoint.url, api_key=KEY))
+    team = team_of(create_agent_node(role="Solver", llm=llm))
+    answers = [asyncio.run(team.aanswer("Hi")), asyncio.run(team.aanswer("Hi")), team.answer("Hi")]
+    assert (len(endpoint.requests), sum(answer.paid.tokens for answer in answers)) == (3, endpoint.tokens)
+
+
+@pytest.mark.parametrize(
+    ("wrap", "cap"),
+    [
+        (lambda model: model.with_retry(), 1000),
+        (lambda model: model.bind(max_tokens=20).with_retry(), 20),
+        (lambda model: model.with_retry().bind(max_tokens=20), 20),
+    ],
+)
+def test_a_model_with_retry_is_capped_and_makes_one_attempt(endpoint, wrap, cap):
+    endpoint.respond = lambda body: error(500, "oops")
+    llm = LangChainLLMWrapper(wrap(maker(endpoint.url)()))
+    with pytest.raises(TryAgain):
+        llm.gen(HELLO)
+    assert [body["max_completion_tokens"] for body in endpoint.requests] == [cap] and llm.obeys_max_tokens
+    assert json.loads(llm.identity)[1] == "RunnableRetry"  # where older stores have its replies
+
+
+def test_wrapper_reads_the_responses_api_and_errors_inside_a_200(endpoint):
+    def cut(*content):
+        said = {"type": "message", "id": "m", "role": "assistant", "status": "incomplete", "content": content}
+        usage = {"input_tokens": 90, "output_tokens": 50, "total_tokens": 140}
+        usage |= {"input_tokens_details": {"cached_tokens": 64}, "output_tokens_details": {"reasoning_tokens": 48}}
+        ending = {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
+        response = {"id": "r", "object": "response", "created_at": 0, "model": "m", "service_tier": "flex"}
+        return lambda body: response | ending | {"output": [said], "usage": usage}
+
+    llm = LangChainLLMWrapper(maker(endpoint.url, use_responses_api=True))
+    endpoint.respond = cut({"type": "output_text", "text": "So far", "annotations": []})
+    reply = run_sync(llm.complete(HELLO))
+    assert (reply.text, reply.cut, reply.usage) == ("So far", True, (90, 50, 64, 0, 48, "flex"))
+    endpoint.respond = cut()
+    with pytest.raises(CallFailed, match="before any answer"):
+        llm.gen(HELLO)
+    endpoint.respond = lambda body: {"error": {"code": 402, "message": "Insufficient credits"}}
+    with pytest.raises(EndpointError, match="used up"):
+        LangChainLLMWrapper(maker(endpoint.url)).gen(HELLO)
 
 
 def test_stored_replies_follow_the_models_settings(endpoint):

@@ -216,6 +216,25 @@ def test_a_redirect_is_not_followed(endpoint):
     assert not elsewhere.requests
 
 
+def test_a_cookie_is_not_sent_back(endpoint):
+    endpoint.respond = lambda body: web.json_response(endpoint.completion(body, "1"), headers={"Set-Cookie": "a=b"})
+    llm = LLMRegistry.get("m", base_url=endpoint.url)
+    assert llm.gen(HELLO) == llm.gen(HELLO) == "1"
+    assert "Cookie" not in endpoint.headers[1]
+
+
+def test_openais_own_address_gets_its_key_and_project(endpoint, monkeypatch):
+    for name, value in ("BASE_URL", endpoint.url), ("API_KEY", "sk-1"), ("PROJECT_ID", "p"):
+        monkeypatch.setenv(f"OPENAI_{name}", value)
+    LLMRegistry.get("m").gen(HELLO)
+    (sent,) = endpoint.headers
+    assert (sent["Authorization"], sent["OpenAI-Project"], sent["Content-Type"]) == (
+        "Bearer sk-1",
+        "p",
+        "application/json",
+    )
+
+
 def test_the_environments_proxy_is_used_and_a_compressed_reply_is_read(endpoint, monkeypatch):
     def compressed(body):
         response = web.json_response(endpoint.completion(body, "ünïcode " + body["messages"][0]["content"]))

@@ -63,7 +63,7 @@ def test_the_budget_knows_the_cap_and_limit_of_a_model_that_a_factory_makes(endp
     assert endpoint.peak <= 2
 
 
-@pytest.mark.parametrize("own", ["deepseek-chat", {"base_url": "http://elsewhere.invalid/v1"}])
+@pytest.mark.parametrize("own", ["deepseek-flash", {"base_url": "http://elsewhere.invalid/v1"}])
 @pytest.mark.parametrize("key", [{"api_key": "sk-x"}, {"api_key_env": "K"}, {"headers_env": {"X-Key": "K"}}])
 def test_the_teams_key_does_not_follow_an_agent_to_another_host(own, key):
     config = BEAMConfig(

@@ -13,6 +13,7 @@ from langchain_core.messages import BaseMessage
 from langchain_core.outputs import LLMResult
 
 from beam_ray.core.messages import Reply
+from beam_ray.core.usage import Usage
 
 MOST_EVENTS = 10_000
 
@@ -37,6 +38,7 @@ class LangChainCallbackHandler(BaseCallbackHandler):
     def reset(self) -> None:
         with self._lock:
             self.prompt_tokens = self.completion_tokens = self.calls = self.errors = 0
+            self._parts = Usage()  # of those tokens: the cache's and the thinking
             self.estimated = False  # whether some model reported no usage, so that it was guessed from the length
             self.events: deque[Event] = deque(maxlen=MOST_EVENTS)
 
@@ -44,9 +46,13 @@ class LangChainCallbackHandler(BaseCallbackHandler):
     def total_tokens(self) -> int:
         return self.prompt_tokens + self.completion_tokens
 
+    @property
+    def usage(self) -> Usage:
+        return self._parts._replace(input=self.prompt_tokens, output=self.completion_tokens)
+
     def reply(self, text: str) -> Reply:
         """This text with the tokens so far, as an `execute_fn` reports them."""
-        return Reply(text, self.prompt_tokens, self.completion_tokens, self.estimated)
+        return Reply.of(text, self.usage)._replace(estimated=self.estimated)
 
     def on_chat_model_start(
         self, serialized: dict[str, Any], messages: list[list[BaseMessage]], *, run_id: UUID, **kwargs: Any
@@ -61,7 +67,10 @@ class LangChainCallbackHandler(BaseCallbackHandler):
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
         read, usage = self._open.pop(run_id, 0), _reported(response)
         written = sum(len(choice.text) for choices in response.generations for choice in choices)
-        self.count(run_id, *(usage or (read // 4 + 1, written // 4 + 1)), estimated=not usage)
+        used = usage or Usage(read // 4 + 1, written // 4 + 1)
+        with self._lock:
+            self._parts = self._parts.plus(used)
+        self.count(run_id, used.input, used.output, estimated=not usage)
 
     def count(self, run_id: UUID, prompt_tokens: int, completion_tokens: int, estimated: bool = False) -> None:
         with self._lock:
@@ -90,14 +99,18 @@ class LangChainCallbackHandler(BaseCallbackHandler):
         self.events.append(Event(kind, run_id, time.time(), tokens))
 
 
-def _reported(response: LLMResult) -> tuple[int, int] | None:
+def _reported(response: LLMResult) -> Usage | None:
     """Each choice repeats the usage of the whole call. Text models report it beside the choices."""
     first = next((choice for choices in response.generations for choice in choices), None)
-    usage = getattr(getattr(first, "message", None), "usage_metadata", None)
-    usage = usage or (response.llm_output or {}).get("token_usage")
+    message = getattr(first, "message", None)
+    usage = getattr(message, "usage_metadata", None) or (response.llm_output or {}).get("token_usage")
     if not isinstance(usage, dict):
         return None
     read = usage.get("input_tokens") or usage.get("prompt_tokens") or 0
     written = usage.get("output_tokens") or usage.get("completion_tokens") or 0
     written = max(written, (usage.get("total_tokens") or 0) - read)  # some count thinking in the total alone
-    return (read, written) if read + written else None
+    tier = getattr(message, "response_metadata", {}).get("service_tier") or ""
+    details = (usage.get("input_token_details") or {}) | (usage.get("output_token_details") or {})
+    kinds = "cache_read", "cache_creation", "reasoning"
+    cached, writes, reasoning = (details.get(f"{tier}_{kind}") or details.get(kind) or 0 for kind in kinds)
+    return Usage(read, written, cached, writes, reasoning, tier) if read + written else None

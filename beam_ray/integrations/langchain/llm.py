@@ -3,29 +3,29 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
+import openai
 from langchain_core.language_models import BaseLanguageModel
 from langchain_core.runnables import Runnable, RunnableBinding
+from langchain_core.runnables.retry import RunnableRetry
 from pydantic import SecretStr
 
 from beam_ray.core.errors import TryAgain
-from beam_ray.core.messages import Messages, Reply
+from beam_ray.core.messages import Messages, Reply, Request
 from beam_ray.integrations.langchain.callbacks import LangChainCallbackHandler
 from beam_ray.integrations.langchain.failures import endpoint_failure
 from beam_ray.integrations.langchain.source import RunnableSource, Source, text_of
 from beam_ray.models.base import BaseLLM
 from beam_ray.models.completions import read_completion
 from beam_ray.models.config import LLMConfig
+from beam_ray.utils.loops import PerLoop, run_sync
 
 # What the providers call each setting.
 _CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "max_new_tokens", "num_predict")
 _NAMES = ("model_name", "model", "model_id")
 _ADDRESSES = ("openai_api_base", "azure_endpoint", "anthropic_api_url", "base_url")
-_CUT = ("length", "max_tokens", "max_output_tokens")
 
 
 class LangChainLLMWrapper(BaseLLM):
@@ -36,19 +36,26 @@ class LangChainLLMWrapper(BaseLLM):
 
     def __init__(self, llm: RunnableSource, **settings: Any) -> None:
         self._source = Source(llm)
-        model, bound = _unbound(self._source.runnable)
+        self._describe(self._source.runnable, settings)
+        as_given = self._identity(self._source.identity)
+        self._describe(_without_retry(self._source.runnable), settings)
+        # Stores hold the replies of a model inside with_retry under the identity of what is outside.
+        is_as_given = not settings.keys() & {"model_name", "max_tokens", "temperature"}
+        self._aliases = {self._identity(self._source.identity): as_given} if is_as_given else {}
+        self._copies = PerLoop(_Copies, _Copies.close)
+
+    def _describe(self, runnable: Runnable, settings: dict[str, Any]) -> None:
+        model, bound = _unbound(runnable)
         own = vars(model) | bound
         found = {"model_name": _first(own, _NAMES, str), "temperature": own.get("temperature")}
         found["max_tokens"] = _first(bound, _CAPS, int) or _first(own, _CAPS, int)
         self.config = LLMConfig(**{name: value for name, value in found.items() if value is not None} | settings)
         self.obeys_max_tokens = isinstance(model, BaseLanguageModel) and any(name in vars(model) for name in _CAPS)
+        self.takes_max_tokens = self.obeys_max_tokens
         self._endpoint = str(_first(own, _ADDRESSES, str) or type(model).__name__).rpartition("@")[2].partition("?")[0]
 
     def __repr__(self) -> str:
         return f"LangChainLLMWrapper({self.config.model_name or 'a model'} at {self._endpoint})"
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_model"}
 
     @property
     def endpoint(self) -> str:
@@ -56,41 +63,80 @@ class LangChainLLMWrapper(BaseLLM):
 
     @property
     def identity(self) -> str:
-        return self._identity(self._source.identity)
+        identity = self._identity(self._source.identity)
+        return self._aliases.get(identity, identity)
 
     def gen(self, messages: Messages) -> str:
-        usage = LangChainCallbackHandler()
-        with self._our_errors():
-            output = self._model.invoke(messages, {"callbacks": [usage]})
-        return _reply(output, usage, messages).text
+        return run_sync(self.agen(messages))
 
     async def agen(self, messages: Messages) -> str:
         return (await self.complete(messages)).text
 
     async def complete(self, messages: Messages) -> Reply:
-        usage = LangChainCallbackHandler()
-        with self._our_errors():
-            try:
-                async with asyncio.timeout(self.config.timeout):
-                    output = await self._model.ainvoke(messages, {"callbacks": [usage]})
-            except TimeoutError:
-                raise TryAgain(f"no reply within {self.config.timeout:g} s", billed=None) from None
-        return _reply(output, usage, messages)
+        return await self.complete_request(Request(messages))
 
-    @cached_property
-    def _model(self) -> Runnable:
-        return _tamed(self._source.runnable, self.config)
-
-    @contextmanager
-    def _our_errors(self) -> Iterator[None]:
+    async def complete_request(self, request: Request) -> Reply:
+        usage, timeout = LangChainCallbackHandler(), self.config.timeout_for(request.max_tokens)
+        model = self._copies.get().of(self._source.runnable, request.max_tokens or self.config.max_tokens, self.config)
         try:
-            yield
+            async with asyncio.timeout(timeout):
+                output = await model.ainvoke(request.messages, {"callbacks": [usage]}, **request.options)
+        except TimeoutError:
+            raise TryAgain(f"no reply within {timeout:g} s", billed=None) from None
         except Exception as error:
-            fields = vars(_unbound(self._model)[0]).values()
+            fields = vars(_unbound(model)[0]).values()
             secrets = [field.get_secret_value() for field in fields if isinstance(field, SecretStr)]
             if failure := endpoint_failure(error, f"{self.config.model_name} at {self._endpoint}", secrets):
                 raise failure from None
             raise
+        return _reply(output, usage, request.messages)
+
+
+class _Copies:
+    """Capped copies of a model for one event loop. A connection that another loop opened loses a paid reply."""
+
+    def __init__(self) -> None:
+        self._made: dict[tuple[int, float | None], Runnable] = {}
+        self._http: Any = None
+
+    def of(self, model: Runnable, cap: int, config: LLMConfig) -> Runnable:
+        if (key := (cap, config.temperature)) not in self._made:
+            wanted: dict[str, Any] = dict.fromkeys(_CAPS, cap) | {"max_retries": 0}
+            if config.temperature is not None:
+                wanted["temperature"] = config.temperature
+            self._made[key] = self._copy(_without_retry(model), wanted)
+        return self._made[key]
+
+    async def close(self) -> None:
+        if self._http:
+            await self._http.aclose()
+
+    def _copy(self, model: Runnable, wanted: dict[str, Any]) -> Runnable:
+        if isinstance(model, RunnableBinding):
+            kwargs = {name: wanted.get(name, value) for name, value in model.kwargs.items()}
+            return model.model_copy(update={"bound": self._copy(model.bound, wanted), "kwargs": kwargs})
+        if not isinstance(model, BaseLanguageModel):
+            return model
+        changes = {name: value for name, value in wanted.items() if name in type(model).model_fields}
+        if sdk := getattr(model, "root_async_client", None):  # ChatOpenAI and its kin build it at once
+            if not getattr(model, "http_async_client", None):
+                self._http = self._http or openai.DefaultAsyncHttpxClient()
+            sdk = sdk.with_options(max_retries=0, http_client=self._http)
+            changes |= {"root_async_client": sdk, "async_client": sdk.chat.completions}
+        copy = model.model_copy(update=changes)
+        for name in list(vars(copy)):
+            if isinstance(getattr(type(copy), name, None), cached_property):  # others build theirs when first used
+                del vars(copy)[name]
+        return copy
+
+
+def _without_retry(model: Runnable) -> Runnable:
+    if isinstance(model, RunnableRetry):
+        return _without_retry(model.bound)
+    if isinstance(model, RunnableBinding):
+        bound, kwargs = _unbound(_without_retry(model.bound))
+        return model.model_copy(update={"bound": bound, "kwargs": kwargs | dict(model.kwargs)})
+    return model
 
 
 def _unbound(model: Any) -> tuple[Any, dict[str, Any]]:
@@ -104,32 +150,18 @@ def _first(fields: dict[str, Any], names: tuple[str, ...], kind: type) -> Any:
     )
 
 
-def _tamed(model: Runnable, config: LLMConfig) -> Runnable:
-    wanted: dict[str, Any] = dict.fromkeys(_CAPS, config.max_tokens) | {"max_retries": 0}
-    if config.temperature is not None:
-        wanted["temperature"] = config.temperature
-    if isinstance(model, RunnableBinding):
-        kwargs = {name: wanted.get(name, value) for name, value in model.kwargs.items()}
-        return model.model_copy(update={"bound": _tamed(model.bound, config), "kwargs": kwargs})
-    if not isinstance(model, BaseLanguageModel):
-        return model
-    changes = {name: value for name, value in wanted.items() if name in type(model).model_fields}
-    for root, client in ("root_client", "client"), ("root_async_client", "async_client"):
-        if sdk := getattr(model, root, None):  # ChatOpenAI and its kin build these at once, with their retries
-            changes[root] = sdk.with_options(max_retries=0)
-            changes[client] = changes[root].chat.completions
-    copy = model.model_copy(update=changes)
-    for name in list(vars(copy)):
-        if isinstance(getattr(type(copy), name, None), cached_property):  # others build them when first used
-            del vars(copy)[name]
-    return copy
-
-
 def _reply(output: Any, usage: LangChainCallbackHandler, messages: Messages) -> Reply:
     """As a chat completion, so that a refusal, thinking, an empty reply and a cut one mean what they do elsewhere."""
     about = getattr(output, "response_metadata", {})
-    finish = str(about.get("finish_reason") or about.get("stop_reason") or about.get("done_reason")).lower()
-    message = {"content": str(text_of(output)), "refusal": getattr(output, "additional_kwargs", {}).get("refusal")}
-    counts = {"prompt_tokens": usage.prompt_tokens, "completion_tokens": usage.completion_tokens}
-    choice = {"message": message, "finish_reason": "length" if finish in _CUT else finish}
-    return read_completion({"choices": [choice], "usage": None if usage.estimated else counts}, messages, str)
+    finish = about.get("finish_reason") or about.get("stop_reason") or about.get("done_reason")
+    finish = (about.get("incomplete_details") or {}).get("reason") or finish  # the Responses API's
+    message = {"content": str(text_of(output))}
+    blocks = content if isinstance(content := getattr(output, "content", None), list) else []
+    for part in getattr(output, "additional_kwargs", {}), *blocks:
+        if isinstance(part, dict):
+            message |= {name: part[name] for name in ("refusal", "reasoning_content") if part.get(name)}
+    used = usage.usage
+    counts = {"prompt_tokens": used.input, "completion_tokens": used.output, "reasoning_tokens": used.reasoning}
+    counts |= {"cached_tokens": used.cached, "cache_write_tokens": used.cache_writes}
+    body = {"choices": [{"message": message, "finish_reason": finish}], "service_tier": used.service_tier}
+    return read_completion(body | {"usage": None if usage.estimated else counts}, messages, str)

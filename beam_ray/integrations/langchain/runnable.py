@@ -58,11 +58,9 @@ class Chain:
             result = self._output(await self._source.runnable.ainvoke(given, {"callbacks": [usage]}))
         except Exception as error:
             failure = endpoint_failure(error, "the chain's model") or CallFailed(f"{type(error).__name__}: {error}")
-            raise add_to_bill(failure, usage.prompt_tokens, usage.completion_tokens) from None
+            raise add_to_bill(failure, usage.usage) from None
         if result is None:
-            raise CallFailed(
-                "the chain returned None, and not a message", (usage.prompt_tokens, usage.completion_tokens)
-            )
+            raise CallFailed("the chain returned None, and not a message", usage.usage)
         result = as_json_or_text(result)
         return usage.reply(result) if usage.calls else Reply(result, estimated=True)
 
