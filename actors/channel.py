@@ -1,7 +1,7 @@
-"""Many small calls to an actor.
+"""Calls to an actor by request batching and long polling.
 
-A Ray call costs several times our side of a model call. So Ray starts the actor, introduces it, and says when it has
-died; the calls travel on a Line, and each result comes back as soon as it is ready.
+A Ray call costs more than our side of a model call. So the calls of one event-loop tick leave in one Ray call, which
+returns whichever results are ready first, of any batch: a fast reply never waits for a slow one.
 """
 
 from __future__ import annotations
@@ -10,8 +10,9 @@ import asyncio
 import itertools
 import traceback
 import uuid
-import weakref
+from collections import deque
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -19,17 +20,16 @@ from typing import Any
 import ray
 from ray import cloudpickle
 
-from beam_ray.actors.line import PORTS_VARIABLE, Invitation, Line, dial, invite
 from beam_ray.actors.tuning import tune_this_process
-from beam_ray.core.errors import BeamRayError, EndpointError
+from beam_ray.core.errors import BeamRayError
 from beam_ray.utils.loops import PerLoop
 
 Recipe = Callable[[], Any]
+Batch = list[tuple[int, bytes]]  # by call number. Each is pickled alone, so one that cannot be fails no other.
 
 CANCEL = b""  # in place of a call's method and arguments
-NEWS_OF_A_DEATH = 15.0  # seconds within which Ray tells of one
 
-# For actors that wait on the network.
+# For actors that wait on the network. Task events would cost more than the calls that they describe.
 WAITING_ACTOR: dict[str, Any] = {
     "num_cpus": 0,
     "enable_task_events": False,
@@ -53,8 +53,7 @@ class Exchange:
         tune_this_process()
         self._name = name
         self._served: Any = None
-        self._visits: dict[Invitation, asyncio.Task[None]] = {}
-        self._running: dict[tuple[str, Line, int], asyncio.Task[None]] = {}
+        self._sessions: dict[str, _Session] = {}
 
     def __repr__(self) -> str:
         return self._name
@@ -63,55 +62,89 @@ class Exchange:
         with suppress(Exception):  # the first call will meet it again, and report it
             self._served = self._served or recipe()
 
-    async def open(self, caller: str, recipe: Recipe) -> Invitation:
-        """Calls outlive a caller that dies, so what they paid for is stored. One that comes back has given them up."""
-        for (whose, _, _), task in self._running.items():
-            if whose == caller:
-                task.cancel()
-        invitation, visit = await invite(ray.util.get_node_ip_address(), partial(self._hear, caller, recipe))
-        self._visits[invitation] = visit
-        visit.add_done_callback(lambda _: self._visits.pop(invitation))
-        return invitation
+    async def open(self, client: str, recipe: Recipe) -> None:
+        self._sessions[client] = _Session(partial(self._serve, recipe))
 
-    async def watch(self, invitation: Invitation) -> None:
-        """Lasts as long as the line does. A node that vanishes closes no socket, but Ray then fails this call."""
-        if visit := self._visits.get(invitation):
-            await visit
+    async def poll(self, message: tuple[str, int, Batch]) -> Batch:
+        client, sequence, requests = message  # Ray's cost is per argument
+        if client not in self._sessions:
+            raise ActorLost("its actor died")
+        return await self._sessions[client].poll(sequence, requests)
 
-    def _hear(self, caller: str, recipe: Recipe, line: Line, number: int, request: bytes) -> None:
-        call = caller, line, number
-        if request != CANCEL:
-            self._running[call] = task = asyncio.create_task(self._serve(recipe, line, number, request))
-            task.add_done_callback(lambda _: self._running.pop(call))
-        elif call in self._running:
-            self._running[call].cancel()
+    async def close(self, client: str) -> None:
+        """A client that dies never gets here, so its calls go on and what they paid for is stored."""
+        if session := self._sessions.pop(client, None):
+            session.close()
 
-    async def _serve(self, recipe: Recipe, line: Line, number: int, request: bytes) -> None:
-        outcome: tuple[Any, BeamRayError | None]
+    async def _serve(self, recipe: Recipe, request: bytes) -> bytes:
         try:
             try:
                 self._served = self._served or recipe()
                 method, arguments = cloudpickle.loads(request)
-                outcome = await getattr(self._served, method)(*arguments), None
+                return cloudpickle.dumps((await getattr(self._served, method)(*arguments), None))
             except BeamRayError as error:
-                outcome = None, error
-            line.send(number, cloudpickle.dumps(outcome))
+                return cloudpickle.dumps((None, error))
         except Exception:  # it might not survive pickling
-            line.send(number, cloudpickle.dumps((None, BeamRayError(traceback.format_exc()))))
+            return cloudpickle.dumps((None, BeamRayError(traceback.format_exc())))
+
+
+class _Session:
+    """One client's calls in the actor, and the polls that wait for their results."""
+
+    def __init__(self, serve: Callable[[bytes], Any]) -> None:
+        self._serve = serve
+        self._next = 0
+        self._early: dict[int, Batch] = {}
+        self._running: dict[int, asyncio.Task[bytes]] = {}
+        self._results: Batch = []
+        self._polls: deque[asyncio.Future[None]] = deque()
+
+    async def poll(self, sequence: int, requests: Batch) -> Batch:
+        self._early[sequence] = requests  # Ray may run a later call first, and a cancellation must follow its call
+        while self._next in self._early:
+            for number, request in self._early.pop(self._next):
+                if request != CANCEL:
+                    self._running[number] = task = asyncio.create_task(self._serve(request))
+                    task.add_done_callback(partial(self._finish, number))
+                elif number in self._running:
+                    self._running[number].cancel()
+            self._next += 1
+        if not self._results:
+            self._polls.append(woken := asyncio.get_running_loop().create_future())
+            self._wake(keep=len(self._running) + 1)
+            await woken
+        results, self._results = self._results, []
+        return results
+
+    def close(self) -> None:
+        for task in self._running.values():
+            task.cancel()
+        self._wake(keep=0)
+
+    def _finish(self, number: int, task: asyncio.Task[bytes]) -> None:
+        del self._running[number]
+        if not task.cancelled():
+            if self._polls and not self._results:  # one poll takes all that ends in this tick
+                self._polls.popleft().set_result(None)
+            self._results.append((number, task.result()))
+
+    def _wake(self, keep: int) -> None:
+        while len(self._polls) > keep:
+            self._polls.popleft().set_result(None)
 
 
 class Channel:
     """The caller's end, for any event loop. Cancelling a call cancels it in the actor."""
 
     def __init__(self, actor: Any, recipe: Recipe) -> None:
-        self._callers = PerLoop(partial(_Caller, actor, recipe), _Caller.hang_up)
+        self._clients = PerLoop(partial(_Client, actor, recipe), _Client.close)
 
     async def call(self, method: str, *arguments: Any) -> Any:
         try:
             request = cloudpickle.dumps((method, arguments))
         except Exception as error:
             raise BeamRayError(f"cannot send a call to Ray: {error}") from None
-        result = await self._callers.get().connection().ask(request)
+        result = await self._clients.get().request(request)
         try:
             value, failure = cloudpickle.loads(result)
         except Exception as error:
@@ -121,83 +154,79 @@ class Channel:
         return value
 
 
-class _Caller:
-    """One event loop's connections, one after another."""
+class _Client:
+    """One event loop's calls. It has a session with one life of the actor, and opens another when that one ends.
+
+    One poll is out even when no call is, so a death in idle time is noticed before it can cost a call.
+    """
 
     def __init__(self, actor: Any, recipe: Recipe) -> None:
-        self._connect = partial(_Connection, actor, uuid.uuid4().hex, recipe)
-        self._connection = self._connect()
+        self._actor, self._recipe = actor, recipe
+        self._loop, self._numbers = asyncio.get_running_loop(), itertools.count()
+        self._reset()
 
-    def connection(self) -> _Connection:
-        if self._connection.abandoned.done():
-            self._connection = self._connect()
-        return self._connection
-
-    async def hang_up(self) -> None:
-        self._connection.end(ActorLost("its channel was closed"))
-        await asyncio.sleep(0)  # the line closes in the next tick, and the loop may be about to stop
-
-
-class _Connection:
-    """One line to one life of the actor, and the calls that wait on it."""
-
-    def __init__(self, actor: Any, caller: str, recipe: Recipe) -> None:
-        self._numbers = itertools.count()
+    def _reset(self) -> None:
+        self._id, self._sequence = uuid.uuid4().hex, itertools.count()
+        self._is_open, self._in_flight = False, 0
         self._pending: dict[int, asyncio.Future[bytes]] = {}
-        self._failure: BeamRayError | None = None
-        self.abandoned: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._opening = asyncio.create_task(self._open(actor, caller, recipe))
+        self._outbox: Batch = []
 
-    async def ask(self, request: bytes) -> bytes:
-        if not self._opening.done():
-            await asyncio.wait([self._opening])
-        if self._failure:
-            raise self._failure
-        self._pending[number := next(self._numbers)] = result = asyncio.get_running_loop().create_future()
-        self._line.send(number, request)
+    async def request(self, request: bytes) -> bytes:
+        self._pending[number := next(self._numbers)] = result = self._loop.create_future()
+        self._enqueue(number, request)
         try:
             return await result
         except asyncio.CancelledError:
-            self._line.send(number, CANCEL)
+            if self._pending.pop(number, None):
+                self._enqueue(number, CANCEL)
             raise
-        finally:
-            del self._pending[number]
 
-    def end(self, failure: BeamRayError | None = None) -> None:
-        if not self._failure:
-            self._failure = failure or ActorLost("its actor died")
-            self.abandoned.set_result(None)
-            self._opening.cancel()
-            for result in self._pending.values():
-                if not result.done():
-                    result.set_exception(self._failure)
+    async def close(self) -> None:
+        self._end(ActorLost("its channel was closed"))
 
-    async def _open(self, actor: Any, caller: str, recipe: Recipe) -> None:
+    def _enqueue(self, number: int, request: bytes) -> None:
+        if not self._outbox:
+            self._loop.call_soon(self._flush)
+        self._outbox.append((number, request))
+
+    def _flush(self) -> None:
+        if self._is_open and (self._outbox or not self._in_flight):
+            requests, self._outbox = self._outbox, []
+            self._submit(self._actor.poll, (self._id, next(self._sequence), requests))
+        elif self._outbox and not self._in_flight:  # calls are held back while this waits out a restart
+            self._submit(self._actor.open.options(max_task_retries=-1), self._id, self._recipe)
+
+    def _submit(self, method: Any, *arguments: Any) -> None:
+        def on_rays_thread(client: str, reply: Future[Batch | None]) -> None:
+            with suppress(RuntimeError):  # the loop has closed
+                self._loop.call_soon_threadsafe(self._receive, client, reply)
+
+        self._in_flight += 1
         try:
-            patient_open = actor.open.options(max_task_retries=-1)  # it waits out a restart
-            invitation = await _remote(patient_open, caller, recipe)
-            _remote(actor.watch, invitation).future().add_done_callback(partial(_end_from_afar, weakref.ref(self)))
-            self._line = await self._dial(invitation)
-            self._line.ended.add_done_callback(lambda _: self.end())
+            _remote(method, *arguments).future().add_done_callback(partial(on_rays_thread, self._id))
         except Exception as error:
-            self.end(_explained(error))
-        except asyncio.CancelledError:
-            self.end(ActorLost("its channel was closed"))
-            raise
+            self._end(_explained(error))
 
-    async def _dial(self, invitation: Invitation) -> Line:
-        try:
-            return await dial(invitation, self._hear, self.abandoned)
-        except OSError as error:
-            await asyncio.sleep(NEWS_OF_A_DEATH)  # which would explain it, and end this wait
-            raise EndpointError(
-                f"cannot reach an actor at {invitation.host}, port {invitation.port}: {error}. If a firewall stands "
-                f"between the nodes, open a range of ports in it, and name that range in {PORTS_VARIABLE} on each node."
-            ) from None
+    def _receive(self, client: str, reply: Future[Batch | None]) -> None:
+        if client != self._id:
+            return
+        if error := reply.exception():
+            return self._end(_explained(error))
+        self._is_open = True
+        self._in_flight -= 1
+        for number, body in reply.result() or ():
+            if (result := self._pending.pop(number, None)) and not result.done():
+                result.set_result(body)
+        if not self._in_flight:
+            self._loop.call_soon(self._flush)  # after those who were waiting, whose next calls can go along
 
-    def _hear(self, _: Line, number: int, body: bytes) -> None:
-        if (result := self._pending.get(number)) and not result.done():
-            result.set_result(body)
+    def _end(self, failure: BeamRayError) -> None:
+        with suppress(Exception):  # an actor that was only out of reach must not run these calls beside their repeats
+            _remote(self._actor.close.options(max_task_retries=-1), self._id)
+        for result in self._pending.values():
+            if not result.done():
+                result.set_exception(failure)
+        self._reset()
 
 
 def _remote(method: Any, *arguments: Any) -> Any:
@@ -206,14 +235,7 @@ def _remote(method: Any, *arguments: Any) -> Any:
     return method.remote(*arguments)
 
 
-def _end_from_afar(held: weakref.ref[_Connection], _: object) -> None:
-    """Runs on one of Ray's threads. The loop may have closed, and then nothing here may keep its socket open."""
-    if connection := held():
-        with suppress(RuntimeError):
-            connection.abandoned.get_loop().call_soon_threadsafe(connection.end)
-
-
-def _explained(error: Exception) -> BeamRayError:
+def _explained(error: BaseException) -> BeamRayError:
     if isinstance(error, ray.exceptions.RayTaskError):
         return error.cause if isinstance(error.cause, BeamRayError) else BeamRayError(str(error))
     if isinstance(error, BeamRayError):

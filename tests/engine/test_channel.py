@@ -4,21 +4,16 @@ import asyncio
 import gc
 import os
 import signal
-import socket
 import subprocess
 import sys
 import threading
-from contextlib import closing
 
-import psutil
 import pytest
 import ray
 
-from beam_ray.actors import channel as channels
 from beam_ray.actors.agent import AgentActor
-from beam_ray.actors.channel import ActorLost, Channel, Exchange
-from beam_ray.actors.line import Line
-from beam_ray.core.errors import BeamRayError, EndpointError
+from beam_ray.actors.channel import WAITING_ACTOR, ActorLost, Channel, Exchange
+from beam_ray.core.errors import BeamRayError
 from beam_ray.utils.loops import run_sync
 from tests.waiting import until
 
@@ -80,8 +75,8 @@ def test_what_cannot_travel_fails_its_own_call_and_no_other(actor):
         assert cause in str(failure)
 
 
-def test_a_loop_that_ends_cancels_its_calls_and_no_socket_is_left_behind(actor, caplog):
-    channel = Channel(actor, server())
+def test_a_loop_that_ends_or_a_channel_that_is_dropped_leaves_nothing_in_the_actor(spy, caplog):
+    channel = Channel(spy, server())
 
     async def leave_one_running():
         nap = asyncio.create_task(channel.call("nap"))
@@ -89,31 +84,13 @@ def test_a_loop_that_ends_cancels_its_calls_and_no_socket_is_left_behind(actor, 
         assert await channel.call("napping") >= 1
         return nap
 
-    process = psutil.Process(asyncio.run(channel.call("run", os.getpid)))
-    before = process.num_fds()
     for _ in range(10):
         asyncio.run(leave_one_running())
-        run_sync(Channel(actor, server()).call("napping"))  # its loop goes on, but the channel is dropped
-        with closing(asyncio.new_event_loop()) as never_wound_down:
-            never_wound_down.run_until_complete(channel.call("napping"))
+        run_sync(Channel(spy, server()).call("napping"))  # its loop goes on, but the channel is dropped
     assert until(lambda: not asyncio.run(channel.call("napping")), 10)
     gc.collect()
-    assert until(lambda: process.num_fds() <= before, 10)
+    assert until(lambda: not ray.get(spy.count.remote("waiting")), 10)
     assert not caplog.records
-
-
-def test_the_calls_of_a_line_that_dropped_do_not_run_on_beside_their_repeats(actor):
-    async def drop_it():
-        nap = asyncio.create_task(channel.call("nap"))
-        await asyncio.sleep(0)
-        assert await channel.call("napping") == 1
-        channel._callers.get().connection()._line._transport.abort()
-        with pytest.raises(ActorLost):
-            await nap
-        assert await channel.call("napping") == 0
-
-    channel = Channel(actor, server())
-    asyncio.run(drop_it())
 
 
 def test_a_call_that_is_repeated_after_ray_has_shut_down_starts_no_cluster():
@@ -138,45 +115,100 @@ asyncio.run(main())
     assert printed == "Ray was shut down while a call was on its way.\n"
 
 
-def test_a_death_that_closes_no_socket_is_heard_of_through_ray(ray_cluster):
-    """As when a node vanishes. Here another process holds the dead actor's end of the line open."""
-
-    def hand_on_the_line():
-        (line,) = [each for each in gc.get_objects() if type(each) is Line]
-        held = line._transport.get_extra_info("socket").fileno()
-        return os.getpid(), subprocess.Popen(["sleep", "60"], pass_fds=[held], start_new_session=True).pid
-
-    async def kill_it():
-        pid, holder = await channel.call("run", hand_on_the_line)
-        try:
-            nap = asyncio.create_task(channel.call("nap"))
-            await channel.call("napping")
-            os.kill(pid, signal.SIGKILL)
-            with pytest.raises(ActorLost):
-                await asyncio.wait_for(nap, 30)
-        finally:
-            os.kill(holder, signal.SIGKILL)
-        assert await channel.call("run", os.getpid) != pid
+def test_a_death_loses_the_calls_in_hand_and_none_that_come_later(ray_cluster):
+    async def kill_it_twice():
+        first = await channel.call("run", os.getpid)
+        nap = asyncio.create_task(channel.call("nap"))
+        await asyncio.sleep(0)
+        assert await channel.call("napping") == 1
+        os.kill(first, signal.SIGKILL)
+        with pytest.raises(ActorLost):
+            await nap
+        second = await channel.call("run", os.getpid)
+        os.kill(second, signal.SIGKILL)
+        third = await Channel(actor, server()).call("run", os.getpid)  # it waits for the restart
+        assert await channel.call("run", os.getpid) == third not in (first, second)
 
     channel = Channel(actor := AgentActor.remote("server"), server())
-    asyncio.run(kill_it())
+    asyncio.run(kill_it_twice())
     ray.kill(actor)
 
 
-def test_an_actor_that_lives_but_cannot_be_reached_is_explained(ray_cluster, monkeypatch):
-    with socket.socket() as walled:
-        walled.bind(("127.0.0.1", 0))  # ours, and not listening
-        port = walled.getsockname()[1]
+@pytest.fixture(scope="module")
+def spy(ray_cluster):
+    @ray.remote(**WAITING_ACTOR)
+    class Spy(Exchange):
+        """Counts polls, and can fail one or let it be overtaken, as Ray may."""
 
-        @ray.remote(num_cpus=0)
-        class BehindAFirewall(Exchange):
-            async def open(self, *arguments):
-                return (await super().open(*arguments))._replace(port=port)
+        batches = waiting = 0
+        fate = overtaken = None
 
-            async def watch(self, invitation):
-                await asyncio.sleep(60)
+        async def poll(self, message):
+            fate, overtaken = (self.fate if message[2] else None), self.overtaken
+            self.batches += bool(message[2])
+            if message[2]:
+                self.fate = self.overtaken = None
+            if fate == "fail":
+                raise ActorLost("out of reach")
+            if fate == "late":
+                self.overtaken = asyncio.Event()
+                await self.overtaken.wait()
+            elif overtaken and message[2]:
+                overtaken.set()
+            self.waiting += 1
+            try:
+                return await super().poll(message)
+            finally:
+                self.waiting -= 1
 
-        monkeypatch.setattr(channels, "NEWS_OF_A_DEATH", 0.1)
-        with pytest.raises(EndpointError, match=f"port {port}.*firewall.*BEAM_RAY_PORTS"):
-            asyncio.run(Channel(actor := BehindAFirewall.remote("walled"), server()).call("napping"))
-        ray.kill(actor)
+        async def doom(self, fate):
+            self.fate = fate
+
+        async def count(self, name):
+            return getattr(self, name)
+
+    yield (actor := Spy.remote("spy"))
+    ray.kill(actor)
+
+
+def test_the_calls_of_a_tick_share_a_ray_call_and_return_as_they_end(spy):
+    async def burst():
+        before = await spy.count.remote("batches")
+        nap = asyncio.create_task(channel.call("nap"))
+        assert await asyncio.gather(*(channel.call("napping") for _ in range(100))) == [1] * 100
+        assert (await spy.count.remote("batches"), nap.done()) == (before + 1, False)
+
+    channel = Channel(spy, server())
+    asyncio.run(burst())
+    until(lambda: not ray.get(spy.count.remote("waiting")))
+
+
+def test_a_cancellation_that_overtakes_its_call_still_stops_it(spy):
+    async def cancel_one():
+        await channel.call("napping")
+        before = await spy.count.remote("batches")
+        await spy.doom.remote("late")
+        nap = asyncio.create_task(channel.call("nap"))
+        while await spy.count.remote("batches") == before:
+            pass
+        nap.cancel()
+        await asyncio.wait([nap])
+        await channel.call("napping")
+        assert await channel.call("napping") == 0
+
+    channel = Channel(spy, server())
+    asyncio.run(cancel_one())
+
+
+def test_calls_that_were_given_up_do_not_run_on_beside_their_repeats(spy):
+    async def lose_touch():
+        nap = asyncio.create_task(channel.call("nap"))
+        await asyncio.sleep(0)
+        assert await channel.call("napping") == 1
+        await spy.doom.remote("fail")
+        failures = await asyncio.gather(nap, channel.call("napping"), return_exceptions=True)
+        assert all(isinstance(failure, ActorLost) for failure in failures)
+        assert await channel.call("napping") == 0
+
+    channel = Channel(spy, server())
+    asyncio.run(lose_touch())
