@@ -8,9 +8,9 @@ from typing import Any
 
 import ray
 
-from beam_ray.actors.channel import WAITING_ACTOR, ActorLost, Channel, Exchange, Recipe
+from beam_ray.actors.channel import IO_BOUND_ACTOR, ActorLost, Channel, ChannelServer, Factory
 from beam_ray.actors.model import RemoteModel
-from beam_ray.actors.shipping import Parcel
+from beam_ray.actors.serialization import Serialized
 from beam_ray.core.errors import TryAgain
 from beam_ray.core.messages import Reply, Request
 from beam_ray.engine.agent import Attempt
@@ -19,13 +19,13 @@ from beam_ray.models.openai import OpenAILLM
 from beam_ray.programs.team.node import AgentNode
 
 
-@ray.remote(**WAITING_ACTOR)
-class AgentActor(Exchange):
+@ray.remote(**IO_BOUND_ACTOR)
+class AgentActor(ChannelServer):
     """Serves one AgentNode."""
 
 
-def _unpack(parcel: Parcel[AgentNode]) -> AgentNode:
-    node = parcel.open()
+def _load_node(payload: Serialized[AgentNode]) -> AgentNode:
+    node = payload.load()
     if isinstance(node.llm, OpenAILLM):
         importlib.import_module("openai")  # now, while the other actors are starting too
     elif isinstance(node.llm, LocalLLM):
@@ -33,14 +33,14 @@ def _unpack(parcel: Parcel[AgentNode]) -> AgentNode:
     return node
 
 
-def start_agent(name: str, node: Parcel[AgentNode]) -> tuple[Any, Recipe]:
-    actor, recipe = AgentActor.remote(name), partial(_unpack, node)  # type: ignore[attr-defined]
-    actor.warm_up.remote(recipe)
-    return actor, recipe
+def start_agent(name: str, node: Serialized[AgentNode]) -> tuple[Any, Factory]:
+    actor, factory = AgentActor.remote(name), partial(_load_node, node)  # type: ignore[attr-defined]
+    actor.warm_up.remote(factory)
+    return actor, factory
 
 
-def reach(actor: Any, recipe: Recipe) -> Attempt:
-    channel = Channel(actor, recipe)
+def remote_attempt(actor: Any, factory: Factory) -> Attempt:
+    channel = Channel(actor, factory)
 
     async def attempt(request: Request) -> Reply:
         try:

@@ -1,4 +1,4 @@
-"""What a cluster can give a trial."""
+"""Feasibility checks for GPU requests, against the live nodes and the autoscaler's node types."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from beam_ray.core.errors import InputError
 
 def check_gpus(per_trial: float) -> None:
     """Ray would let a request that no node can meet wait for ever."""
-    shapes = [node["Resources"] for node in ray.nodes() if node["Alive"]] + shapes_to_come()
+    shapes = [node["Resources"] for node in ray.nodes() if node["Alive"]] + scalable_node_resources()
     if per_trial > (most := max(shape.get("GPU", 0) for shape in shapes)) and not _on_kuberay():
         raise InputError(
             f"--gpus-per-trial: a trial asks for {per_trial:g}, and the most GPUs on any node that this cluster has or "
@@ -23,10 +23,10 @@ def check_gpus(per_trial: float) -> None:
 
 
 def can_grow() -> bool:
-    return bool(shapes_to_come()) or _on_kuberay()
+    return bool(scalable_node_resources()) or _on_kuberay()
 
 
-def shapes_to_come() -> list[dict[str, float]]:
+def scalable_node_resources() -> list[dict[str, float]]:
     """The resources of each kind of node that the autoscaler may start. The launcher leaves them on the head."""
     launched = Path.home() / "ray_bootstrap_config.yaml"
     config = (yaml.safe_load(launched.read_text()) if launched.exists() else None) or {}

@@ -20,17 +20,17 @@ from typing import Any
 import ray
 from ray import cloudpickle
 
-from beam_ray.actors.tuning import tune_this_process
+from beam_ray.actors.process import configure_process
 from beam_ray.core.errors import BeamRayError
 from beam_ray.utils.loops import PerLoop
 
-Recipe = Callable[[], Any]
+Factory = Callable[[], Any]
 Batch = list[tuple[int, bytes]]  # by call number. Each is pickled alone, so one that cannot be fails no other.
 
 CANCEL = b""  # in place of a call's method and arguments
 
 # For actors that wait on the network. Task events would cost more than the calls that they describe.
-WAITING_ACTOR: dict[str, Any] = {
+IO_BOUND_ACTOR: dict[str, Any] = {
     "num_cpus": 0,
     "enable_task_events": False,
     "max_restarts": -1,
@@ -42,15 +42,15 @@ class ActorLost(BeamRayError):
     """The actor died with the call in hand. Ray starts it again."""
 
 
-class Exchange:
+class ChannelServer:
     """The actor's end. A Channel can call any async method of the object that it serves.
 
-    The recipe for that object comes when a channel opens, and not through the constructor. So a restarted actor gets
+    The factory for that object comes when a channel opens, and not through the constructor. So a restarted actor gets
     it again however large it is, and a failure to build is an ordinary error.
     """
 
     def __init__(self, name: str) -> None:
-        tune_this_process()
+        configure_process()
         self._name = name
         self._served: Any = None
         self._sessions: dict[str, _Session] = {}
@@ -58,12 +58,12 @@ class Exchange:
     def __repr__(self) -> str:
         return self._name
 
-    async def warm_up(self, recipe: Recipe) -> None:
+    async def warm_up(self, factory: Factory) -> None:
         with suppress(Exception):  # the first call will meet it again, and report it
-            self._served = self._served or recipe()
+            self._served = self._served or factory()
 
-    async def open(self, client: str, recipe: Recipe) -> None:
-        self._sessions[client] = _Session(partial(self._serve, recipe))
+    async def open(self, client: str, factory: Factory) -> None:
+        self._sessions[client] = _Session(partial(self._serve, factory))
 
     async def poll(self, message: tuple[str, int, Batch]) -> Batch:
         client, sequence, requests = message  # Ray's cost is per argument
@@ -76,10 +76,10 @@ class Exchange:
         if session := self._sessions.pop(client, None):
             session.close()
 
-    async def _serve(self, recipe: Recipe, request: bytes) -> bytes:
+    async def _serve(self, factory: Factory, request: bytes) -> bytes:
         try:
             try:
-                self._served = self._served or recipe()
+                self._served = self._served or factory()
                 method, arguments = cloudpickle.loads(request)
                 return cloudpickle.dumps((await getattr(self._served, method)(*arguments), None))
             except BeamRayError as error:
@@ -136,8 +136,8 @@ class _Session:
 class Channel:
     """The caller's end, for any event loop. Cancelling a call cancels it in the actor."""
 
-    def __init__(self, actor: Any, recipe: Recipe) -> None:
-        self._clients = PerLoop(partial(_Client, actor, recipe), _Client.close)
+    def __init__(self, actor: Any, factory: Factory) -> None:
+        self._clients = PerLoop(partial(_Client, actor, factory), _Client.close)
 
     async def call(self, method: str, *arguments: Any) -> Any:
         try:
@@ -160,8 +160,8 @@ class _Client:
     One poll is out even when no call is, so a death in idle time is noticed before it can cost a call.
     """
 
-    def __init__(self, actor: Any, recipe: Recipe) -> None:
-        self._actor, self._recipe = actor, recipe
+    def __init__(self, actor: Any, factory: Factory) -> None:
+        self._actor, self._factory = actor, factory
         self._loop, self._numbers = asyncio.get_running_loop(), itertools.count()
         self._reset()
 
@@ -194,7 +194,7 @@ class _Client:
             requests, self._outbox = self._outbox, []
             self._submit(self._actor.poll, (self._id, next(self._sequence), requests))
         elif self._outbox and not self._in_flight:  # calls are held back while this waits out a restart
-            self._submit(self._actor.open.options(max_task_retries=-1), self._id, self._recipe)
+            self._submit(self._actor.open.options(max_task_retries=-1), self._id, self._factory)
 
     def _submit(self, method: Any, *arguments: Any) -> None:
         def on_rays_thread(client: str, reply: Future[Batch | None]) -> None:

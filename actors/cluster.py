@@ -1,4 +1,4 @@
-"""Joining a cluster, or starting a private one."""
+"""Joining a cluster, or starting an embedded one that is bound to loopback and uses token authentication."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from beam_ray.core.errors import BeamRayError, InputError
 
-_TUNING = {
+_RAY_DEFAULTS = {
     "RAY_idle_worker_killing_time_threshold_ms": "60000",  # or every wide block of steps starts its workers again
     "RAY_worker_niceness": "0",  # at Ray's 15, any other busy program starves the actors
 }
@@ -47,7 +47,7 @@ def connected(address: str | None = None, **options: Any) -> Iterator[None]:
             options.setdefault("include_dashboard", False)
             with head.starting():
                 ray.init(address="local", runtime_env={"env_vars": head.worker_env}, **quiet, **options)
-            stack.enter_context(_undertaker())
+            stack.enter_context(_reaper())
         stack.callback(ray.shutdown)
         if callable(on_sigterm) and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own would abort the process 3 s into its clean-up
@@ -65,13 +65,13 @@ def muted() -> AbstractContextManager[None]:
     return nullcontext() if is_verbose() else _set(worker, "_worker_logs_enabled", False)
 
 
-def _undertaker() -> subprocess.Popen[bytes]:
+def _reaper() -> subprocess.Popen[bytes]:
     import psutil
     import ray
 
     (raylet,) = ray._private.worker._global_node.all_processes["raylet"]  # type: ignore[attr-defined]
     helpers = [str(child.pid) for child in psutil.Process(raylet.process.pid).children()]
-    command = [sys.executable, "-m", "beam_ray.actors.undertaker", *helpers]
+    command = [sys.executable, "-m", "beam_ray.actors.reaper", *helpers]
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True)
 
 
@@ -104,7 +104,7 @@ def private_head() -> Iterator[PrivateHead]:
     from ray._private import ray_constants
 
     settings = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token"}
-    settings |= {name: os.environ.get(name, value) for name, value in _TUNING.items()}
+    settings |= {name: os.environ.get(name, value) for name, value in _RAY_DEFAULTS.items()}
     # Python's user packages and Ray's token are found through the home folder, which the head is about to lose.
     settings["PYTHONUSERBASE"] = site.getuserbase()
     if not (os.environ.get("RAY_AUTH_TOKEN") or os.environ.get("RAY_AUTH_TOKEN_PATH")):

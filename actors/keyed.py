@@ -12,8 +12,8 @@ from typing import Any
 
 import ray
 
-from beam_ray.actors.channel import WAITING_ACTOR, ActorLost, Channel, Exchange
-from beam_ray.actors.shipping import Parcel
+from beam_ray.actors.channel import IO_BOUND_ACTOR, ActorLost, Channel, ChannelServer
+from beam_ray.actors.serialization import Serialized
 from beam_ray.core.errors import BeamRayError
 
 CallBack = Callable[[Any], Awaitable[Any]]
@@ -25,7 +25,7 @@ QUARANTINE_BATCH = 32
 FAILED_STARTS = 10  # in a row
 GRACE = 10.0  # seconds in which an actor must report that an event has run out of time
 
-_OPTIONS: dict[str, Any] = WAITING_ACTOR | {"max_restarts": 0, "scheduling_strategy": "SPREAD"}
+_OPTIONS: dict[str, Any] = IO_BOUND_ACTOR | {"max_restarts": 0, "scheduling_strategy": "SPREAD"}
 
 
 class ActorHung(ActorLost):
@@ -37,7 +37,7 @@ class PoisonPill(BeamRayError):
 
 
 @ray.remote(**_OPTIONS)
-class KeyedActor(Exchange):
+class KeyedActor(ChannelServer):
     """Serves one ActivationHost."""
 
 
@@ -55,8 +55,8 @@ class _Mailbox:
 class ActivationHost:
     """The actor's end. It cannot call the caller, so its questions travel as the results of `listen`."""
 
-    def __init__(self, work: Parcel[RemoteActivation]) -> None:
-        self._work = work.open()
+    def __init__(self, work: Serialized[RemoteActivation]) -> None:
+        self._work = work.load()
         self._running: dict[int, tuple[_Mailbox, asyncio.Task[None]]] = {}
 
     async def ping(self) -> None:
@@ -85,8 +85,8 @@ class ActivationHost:
 class _Worker:
     """The caller's end of one actor, which starts when it is first needed."""
 
-    def __init__(self, work: Parcel[RemoteActivation], timeout: float) -> None:
-        self._recipe, self._timeout = partial(ActivationHost, work), timeout
+    def __init__(self, work: Serialized[RemoteActivation], timeout: float) -> None:
+        self._factory, self._timeout = partial(ActivationHost, work), timeout
         self._actor: Any = None
         self._channel: Channel | None = None
         self._starting = asyncio.Lock()
@@ -111,7 +111,7 @@ class _Worker:
                     raise BeamRayError("the keyed agent's actors do not start. Look in Ray's logs for the cause.")
                 self._actor = KeyedActor.remote("keyed agent")  # type: ignore[attr-defined]
                 with suppress(ActorLost):
-                    await (channel := Channel(self._actor, self._recipe)).call("ping")
+                    await (channel := Channel(self._actor, self._factory)).call("ping")
                     self._channel = channel
             assert self._channel
             return self._channel
@@ -157,7 +157,7 @@ class WorkerPool:
     has an actor to itself. So a poison pill kills one of the pool's actors at most, and takes no other event along.
     """
 
-    def __init__(self, work: Parcel[RemoteActivation], size: int | None, timeout: float, max_crashes: int) -> None:
+    def __init__(self, work: Serialized[RemoteActivation], size: int | None, timeout: float, max_crashes: int) -> None:
         size = size or min(DEFAULT_SIZE, int(ray.cluster_resources().get("CPU", 0)) or 1)
         self._pool = [_Worker(work, timeout) for _ in range(size)]
         self._quarantine, self._quarantine_slots = _Worker(work, timeout), asyncio.Semaphore(QUARANTINE_BATCH)

@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from beam_ray.actors.capacity import shapes_to_come
-from beam_ray.actors.channel import WAITING_ACTOR, ActorLost, Channel, Exchange
+from beam_ray.actors.capacity import scalable_node_resources
+from beam_ray.actors.channel import IO_BOUND_ACTOR, ActorLost, Channel, ChannelServer
 from beam_ray.core.errors import TryAgain
 from beam_ray.core.messages import Reply
 from beam_ray.models.local.order import Checkpoint, Order
@@ -26,16 +26,16 @@ POOL_NAME = "beam-ray models"
 SCALE_UP_SECONDS = 600  # the wait for the autoscaler's first GPU, before the CPU has to do
 
 # Whoever finds one of these dead starts another, which may need another node.
-REPLACEABLE_ACTOR: dict[str, Any] = WAITING_ACTOR | {"max_restarts": 0}
+REPLACEABLE_ACTOR: dict[str, Any] = IO_BOUND_ACTOR | {"max_restarts": 0}
 
 
 @ray.remote(**REPLACEABLE_ACTOR)
-class ModelActor(Exchange):
+class ModelActor(ChannelServer):
     """Serves one Server."""
 
 
 @ray.remote(**REPLACEABLE_ACTOR)
-class ModelPoolActor(Exchange):
+class ModelPoolActor(ChannelServer):
     """Serves one Pool. It belongs to the agent that asked first and owns the copies, so all end with that agent."""
 
 
@@ -103,8 +103,8 @@ class Pool:
             device = min(unused, key=tenants.__getitem__)
             there = NodeAffinitySchedulingStrategy(device.node, soft=False)
             actor = ModelActor.options(scheduling_strategy=there).remote(f"local:{checkpoint.name}")  # type: ignore[attr-defined]
-            recipe = partial(Server, checkpoint, device.gpu, device.threads)
-            self._copies[checkpoint][device] = _Copy(actor, Channel(actor, recipe))
+            factory = partial(Server, checkpoint, device.gpu, device.threads)
+            self._copies[checkpoint][device] = _Copy(actor, Channel(actor, factory))
 
 
 def _nodes() -> list[tuple[str, int, int]]:
@@ -130,7 +130,7 @@ def _want_a_gpu() -> None:
 
 async def _scale_up() -> None:
     """On a cluster that has no GPU yet and could get one, ask for it. Nothing that holds a GPU can delay this."""
-    if _gpus() or not any(shape.get("GPU") for shape in shapes_to_come()):
+    if _gpus() or not any(shape.get("GPU") for shape in scalable_node_resources()):
         return
     demand = _want_a_gpu.remote()
     for _ in range(SCALE_UP_SECONDS):

@@ -11,7 +11,7 @@ from typing import Any
 import ray
 from ray import cloudpickle
 
-from beam_ray.actors.shipping import Parcel
+from beam_ray.actors.serialization import Serialized
 from beam_ray.core.errors import BeamRayError, InputError
 from beam_ray.utils.loops import PerLoop, run_sync
 
@@ -30,9 +30,9 @@ _slots = PerLoop(_free_slots)
 
 
 @ray.remote(num_cpus=0, max_retries=0)  # the step's own `retries` is the only retry layer
-def _attempt(function: Parcel[AsyncHandler], params: Parcel[dict[str, Any]]) -> Iterator[Any]:
+def _attempt(function: Serialized[AsyncHandler], params: Serialized[dict[str, Any]]) -> Iterator[Any]:
     """Yields once when the step starts, and then its value and its error."""
-    work = function.open()(**params.open())
+    work = function.load()(**params.load())
     yield None
     outcome: tuple[Any, Any]
     try:
@@ -76,7 +76,7 @@ def _exception(kind: type, builtin: Any, args: tuple[Any, ...], attributes: dict
 
 class RemoteStep:
     def __init__(self, name: str, function: AsyncHandler, track: bool, options: Mapping[str, Any]) -> None:
-        self._function = Parcel(function, "its handler")
+        self._function = Serialized(function, "its handler")
         self._options = {"name": name, "enable_task_events": track, **options}
         try:
             _attempt.options(**self._options)
@@ -85,7 +85,7 @@ class RemoteStep:
 
     async def call(self, params: dict[str, Any], started: Callable[[], None]) -> Any:
         """One attempt. Cancelling it ends the worker, which is the one way to stop code that blocks."""
-        packed = Parcel(params, "one of its parameters")
+        packed = Serialized(params, "one of its parameters")
         async with _slots.get():
             task: Any = _attempt.options(**self._options).remote(self._function, packed)
             try:

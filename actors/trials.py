@@ -20,7 +20,7 @@ from ray.tune.search.optuna import OptunaSearch
 from beam_ray.actors.capacity import can_grow
 from beam_ray.actors.cluster import environment, is_verbose
 from beam_ray.actors.journal import Entry, Journal
-from beam_ray.actors.shipping import Parcel
+from beam_ray.actors.serialization import Serialized
 from beam_ray.core.errors import BeamRayError
 from beam_ray.search.evaluator import Evaluator
 from beam_ray.search.sweep.funds import Funds
@@ -37,7 +37,7 @@ RANDOM_TRIALS = 6  # before Optuna trusts its model
 class TrialActor(tune.Trainable):
     """It keeps no checkpoint. Started again, it retraces its steps through the reply store, and pays nothing."""
 
-    def setup(self, config: dict[str, Any], evaluator: Parcel[Evaluator], server: Any) -> None:  # type: ignore[override]
+    def setup(self, config: dict[str, Any], evaluator: Serialized[Evaluator], server: Any) -> None:  # type: ignore[override]
         self._evaluator, self._server = evaluator, server
         self._trial: Trial | None = None
 
@@ -47,7 +47,7 @@ class TrialActor(tune.Trainable):
         brief = Brief(**self.config["brief"])
         if not self._trial:
             device = "cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu"
-            self._trial = Trial(self._evaluator.open(), brief, self._server and self._server.push.remote, device)
+            self._trial = Trial(self._evaluator.load(), brief, self._server and self._server.push.remote, device)
             node = f"{socket.gethostname()}/{ray.get_runtime_context().get_node_id()[:6]}"
             self._facts, self._started = {"node": node, "device": device}, time.monotonic()
         try:
@@ -159,7 +159,7 @@ async def run_trials(
     evaluator: Evaluator, server: Any, ranges: Ranges, funds: Funds, journal: Journal, concurrency: int, gpus: float
 ) -> list[str]:
     """Run the trials that the journal lacks, each on a copy of `evaluator`. The result is warnings for the report."""
-    actor = tune.with_parameters(TrialActor, evaluator=Parcel(evaluator, "the scorer"), server=server)
+    actor = tune.with_parameters(TrialActor, evaluator=Serialized(evaluator, "the scorer"), server=server)
     if (missing := funds.trials - sum(entry.has_ended for entry in journal.entries.values())) <= 0:
         return []
     patience = PATIENCE if gpus and not can_grow() else PATIENCE_WITH_AUTOSCALER

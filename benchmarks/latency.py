@@ -62,7 +62,7 @@ async def added(url: str, topology: str) -> None:
             for name, answer in ready.items():
                 times[name] += [(await timed(answer, "What is 1 + 7?"))[0] for _ in range(20)]
     above = {name: 1000 * (median(taken) - median(times["bare aiohttp"])) for name, taken in times.items()}
-    print(f"Added to an answer of 11 calls, {topology} (target: 1 times LangGraph on Ray, 0.5 locally)")
+    print(f"Added to an answer of 11 calls, {topology} (target: 0.5 times LangGraph locally)")
     for name in list(ready)[:3]:
         print(f"  {name:14}{above[name]:6.1f} ms{above[name] / above['LangGraph']:7.2f}", flush=True)
 

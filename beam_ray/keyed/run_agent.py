@@ -93,10 +93,10 @@ class RunAgent:
         from ray import cloudpickle
 
         from beam_ray.actors.keyed import ActorHung, PoisonPill, RemoteActivation, WorkerPool
-        from beam_ray.actors.shipping import Parcel
+        from beam_ray.actors.serialization import Serialized
 
         config = self.config
-        work: Parcel[RemoteActivation] = Parcel(
+        work: Serialized[RemoteActivation] = Serialized(
             partial(activate, self.agent, config.timeout, cloudpickle.dumps), "the keyed agent"
         )
         ensure_ray()

@@ -64,7 +64,7 @@ class Replica:
         return self._api
 
     def _serve(self, release: Release) -> Service:
-        return Service(release.team.open(), release.version, self._gate, self._reach)
+        return Service(release.team.load(), release.version, self._gate, self._reach)
 
     def _reach(self, node: AgentNode) -> Attempt:
         if isinstance(node.llm, LocalLLM):  # all replicas share one copy of the weights, which outlives a rollout

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from ray.experimental import internal_kv
 
-from beam_ray.actors.shipping import Parcel
+from beam_ray.actors.serialization import Serialized
 from beam_ray.api.runtime import prepare
 from beam_ray.core.errors import InputError
 from beam_ray.programs.team.storage import load_team, moved_to
@@ -26,7 +26,7 @@ POLL_SECONDS = 0.5
 
 class Release(NamedTuple):
     version: str  # the start of the file's SHA-256
-    team: Parcel[Team]
+    team: Serialized[Team]
     inputs: frozenset[str]
 
 
@@ -78,6 +78,6 @@ class Rollout:
         team = moved_to(team, self._base_url) if self._base_url else team
         if "answer" in (inputs := required_inputs(team)):
             raise InputError(f"{self._path}: a prompt asks for {{answer}}, and the label never reaches a prompt.")
-        release = Release(version, Parcel(team, "the team"), inputs)
-        prepare(team.speakers(team.plan))  # only now, so that no key is in the parcel
+        release = Release(version, Serialized(team, "the team"), inputs)
+        prepare(team.speakers(team.plan))  # only now, so that no key is in the payload
         return release

@@ -12,7 +12,7 @@ import pytest
 import ray
 
 from beam_ray.actors.agent import AgentActor
-from beam_ray.actors.channel import WAITING_ACTOR, ActorLost, Channel, Exchange
+from beam_ray.actors.channel import IO_BOUND_ACTOR, ActorLost, Channel, ChannelServer
 from beam_ray.core.errors import BeamRayError
 from beam_ray.utils.loops import run_sync
 from tests.waiting import until
@@ -136,8 +136,8 @@ def test_a_death_loses_the_calls_in_hand_and_none_that_come_later(ray_cluster):
 
 @pytest.fixture(scope="module")
 def spy(ray_cluster):
-    @ray.remote(**WAITING_ACTOR)
-    class Spy(Exchange):
+    @ray.remote(**IO_BOUND_ACTOR)
+    class Spy(ChannelServer):
         """Counts polls, and can fail one or let it be overtaken, as Ray may."""
 
         batches = waiting = 0

@@ -1,4 +1,4 @@
-"""Ends the given processes when its standard input closes, which it does however the parent dies.
+"""An orphan reaper: it kills the given processes when its standard input closes, as it does however the parent dies.
 
 Ray's head dies with its parent, but the raylet's agents then spend a minute trying to report that.
 """

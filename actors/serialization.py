@@ -1,4 +1,4 @@
-"""Sending the user's objects to another process."""
+"""Serialization of the user's objects with cloudpickle, for another process."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ from beam_ray.core.errors import InputError
 T = TypeVar("T")
 
 
-class Parcel(Generic[T]):
-    """Packed at once, so that a failure names the culprit, and unpacked with the sender's import path."""
+class Serialized(Generic[T]):
+    """Pickled at once, so that a failure names the culprit, and loaded with the sender's import path."""
 
     def __init__(self, content: T, name: str) -> None:
         try:
-            self._packed = cloudpickle.dumps(content)
+            self._pickled = cloudpickle.dumps(content)
         except Exception as error:
             raise InputError(
                 f"{name} cannot be sent to a Ray actor: it cannot be pickled ({error}). Pass a factory that makes it "
@@ -26,6 +26,6 @@ class Parcel(Generic[T]):
             ) from None
         self._path = [os.path.abspath(folder) for folder in sys.path]  # noqa: PTH100
 
-    def open(self) -> T:
+    def load(self) -> T:
         sys.path += [folder for folder in self._path if folder not in sys.path]
-        return cloudpickle.loads(self._packed)
+        return cloudpickle.loads(self._pickled)

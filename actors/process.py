@@ -1,4 +1,4 @@
-"""Settings for a process that is one actor and makes thousands of small calls."""
+"""Garbage collector and scheduler settings (SCHED_BATCH) for an actor that makes thousands of small calls."""
 
 import gc
 import os
@@ -7,7 +7,7 @@ from contextlib import suppress
 import psutil
 
 
-def tune_this_process() -> None:
+def configure_process() -> None:
     gc.set_threshold(20_000)  # at Python's 700, the objects of calls in flight are scanned again and again
     if hasattr(os, "SCHED_BATCH"):
         # Where actors outnumber cores, each one that wakes would otherwise interrupt another in mid-batch.
