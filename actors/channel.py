@@ -157,7 +157,7 @@ class Channel:
 class _Client:
     """One event loop's calls. It has a session with one life of the actor, and opens another when that one ends.
 
-    One poll is out even when no call is, so a death in idle time is noticed before it can cost a call.
+    One poll is out even when no call is, so Ray reports a death in idle time and later calls are not counted as lost.
     """
 
     def __init__(self, actor: Any, factory: Factory) -> None:

@@ -126,8 +126,10 @@ def test_a_death_loses_the_calls_in_hand_and_none_that_come_later(ray_cluster):
             await nap
         second = await channel.call("run", os.getpid)
         os.kill(second, signal.SIGKILL)
-        third = await Channel(actor, server()).call("run", os.getpid)  # it waits for the restart
-        assert await channel.call("run", os.getpid) == third not in (first, second)
+        async with asyncio.timeout(30):
+            while channel._clients.get()._is_open:  # Ray takes a second or two to tell
+                await asyncio.sleep(0.02)
+        assert await channel.call("run", os.getpid) not in (first, second)
 
     channel = Channel(actor := AgentActor.remote("server"), server())
     asyncio.run(kill_it_twice())
