@@ -13,8 +13,8 @@ from beam_ray.actors.model import RemoteModel
 from beam_ray.actors.serialization import Serialized
 from beam_ray.core.errors import TryAgain
 from beam_ray.core.messages import Reply, Request
-from beam_ray.engine.agent import Attempt
 from beam_ray.models.local import LocalLLM
+from beam_ray.models.model import Attempt
 from beam_ray.models.openai import OpenAILLM
 from beam_ray.programs.team.node import AgentNode
 

@@ -15,7 +15,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from beam_ray.actors.agent import remote_attempt, start_agent
 from beam_ray.actors.channel import IO_BOUND_ACTOR, ActorLost, Channel, ChannelServer, Factory
 from beam_ray.actors.serialization import Serialized
-from beam_ray.engine.ledger import Budget
+from beam_ray.models.ledger import Budget
 from beam_ray.programs.team.node import AgentNode
 from beam_ray.programs.team.team import Team
 from beam_ray.search.driver import Driver

@@ -18,8 +18,8 @@ import torch
 
 from beam_ray.api.inputs import examples_for, team_from
 from beam_ray.demo.members import orders
-from beam_ray.engine.ledger import Budget
 from beam_ray.engine.runner import Job
+from beam_ray.models.ledger import Budget
 from beam_ray.programs.team.config import OptimizationConfig
 from beam_ray.search.driver import Driver
 from beam_ray.search.evaluator import Evaluator

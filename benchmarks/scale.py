@@ -11,8 +11,8 @@ from pathlib import Path
 import psutil
 
 from beam_ray import BEAMConfig, LLMRegistry, OptimizationConfig, Reply
-from beam_ray.engine.ledger import Budget
 from beam_ray.engine.runner import Job
+from beam_ray.models.ledger import Budget
 from beam_ray.programs.team.team import Team
 from beam_ray.search.driver import Driver
 from benchmarks import rivals

@@ -12,8 +12,8 @@ from typing import Any
 from beam_ray import BaseLLM, BEAMConfig, OptimizationConfig, Reply
 from beam_ray.core.plan import Plan
 from beam_ray.data.cases import read_cases
-from beam_ray.engine.ledger import Budget
 from beam_ray.engine.runner import Job
+from beam_ray.models.ledger import Budget
 from beam_ray.programs.team.team import Team
 from beam_ray.search.driver import Driver
 from beam_ray.search.finding import Finding

@@ -6,8 +6,8 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Iterable
 
-from beam_ray.engine.ledger import Budget
 from beam_ray.engine.runner import Answer, Job
+from beam_ray.models.ledger import Budget
 from beam_ray.search.driver import Driver
 
 MOST_WAITING = 4096  # answers held back behind a slow one

@@ -18,8 +18,8 @@ from beam_ray.api.workspace import claim
 from beam_ray.core.errors import BeamRayError, InputError
 from beam_ray.core.usage import Cost
 from beam_ray.data.cases import Case
-from beam_ray.engine.ledger import Budget
 from beam_ray.engine.runner import Answer, Job
+from beam_ray.models.ledger import Budget
 from beam_ray.programs.team.team import Team
 from beam_ray.utils.files import write_json
 from beam_ray.utils.loops import run_sync
@@ -86,7 +86,7 @@ class _Sides:
         self._second: Answers = {}
         self._failures: Counter[str] = Counter()
         self._error: str | None = None
-        self._spent = Cost()
+        self._spent = self._presumed = Cost()
 
     async def run_first(self, started: Runtime, budget: Budget) -> None:
         from beam_ray.search.baseline import REFERENCE
@@ -114,7 +114,8 @@ class _Sides:
         await watched(
             work, driver, self._progress, lambda s: Progress(f"team {side}", len(answers) / (len(jobs) or 1), s.spent)
         )
-        self._spent = (await driver.status()).spent
+        status = await driver.status()
+        self._spent, self._presumed = status.spent, status.presumed
         self._failures.update(answer.failed_agent for _, answer in answers if answer.failed_agent)
         self._error = self._error or next((answer.error for _, answer in answers if answer.error), None)
         return dict(answers)
@@ -148,6 +149,8 @@ class _Sides:
             "token_share": round(float(tokens[:, 1].sum() / tokens[:, 0].sum()), 4) if tokens[:, 0].sum() else None,
             "spent_tokens": self._spent.tokens,
             "spent_usd": self._spent.dollars,
+            "presumed_tokens": self._presumed.tokens,
+            "presumed_usd": self._presumed.dollars,
             "failures": dict(self._failures),
         }
 

@@ -1,19 +1,28 @@
-"""`--dry-run`: the bill, estimated with no model call."""
+"""`--dry-run`: the bill, estimated with no model call, and a budget that is enough."""
 
 from __future__ import annotations
 
-from itertools import islice
+from collections.abc import Callable
+from functools import reduce
+from statistics import fmean
 from typing import NamedTuple
 
 from beam_ray.api.inputs import Rows
-from beam_ray.core.messages import Reply
+from beam_ray.core.messages import Request
 from beam_ray.core.plan import Plan
 from beam_ray.core.usage import Cost, Usage
-from beam_ray.engine.agent import Agent
+from beam_ray.data.cases import Case
+from beam_ray.models.prices import most_usage
+from beam_ray.programs.team.node import AgentNode
 from beam_ray.programs.team.team import Team
 
 TYPICAL_REPLY = 250  # tokens
+BYTES_PER_TOKEN = 6  # at most, in a reply. A reservation counts each byte of a prompt as a token.
+HEADING = 20  # tokens that say who wrote a message
+JUDGE_INSTRUCTIONS = 400  # bytes beside the rubric
 ROWS_READ = 1000
+PILOT_ROWS = 16  # a search begins by running some cases twice
+PASSES_FOR_REFERENCES = 2  # more, for a search without labels
 
 
 class Estimate(NamedTuple):
@@ -23,25 +32,90 @@ class Estimate(NamedTuple):
     calls: int
     typical: Cost
     longest: Cost  # if every reply ran to max_tokens
-    functions: list[str]  # agents that are left out, since only running them would tell
+    budget: Cost  # enough for the whole command, unless calls have to be repeated
+    functions: list[str]  # agents that only `budget` counts, at their max_tokens: only running them would tell more
 
 
-def estimate(team: Team, plan: Plan, rows: Rows) -> Estimate:
-    sample = list(islice(rows, 0, None, max(1, rows.count // ROWS_READ)))
-    agents = {node.id: Agent(node) for node in team.speakers(plan) if not node.execute_fn}
-    prompts = {
-        name: sum(Reply.unmetered(agent.node.messages(case.inputs), "").prompt_tokens for case in sample) // len(sample)
-        for name, agent in agents.items()
-    }
+class _Call(NamedTuple):
+    node: AgentNode
+    reads: list[AgentNode]
+    request: Callable[[Case], Request]  # without the messages that it reads
 
-    def bill(most: float) -> Cost:
-        total = Cost()
-        length = {call: int(min(most, team.node(call).settings.max_tokens)) for call in plan.turns}
-        for call, reads in plan.turns.items():
-            if (name := team.node(call).id) in agents:
-                usage = Usage(prompts[name] + sum(map(length.__getitem__, reads)), length[call])
-                total = total.plus(agents[name].price.uncached(usage))
-        return Cost(total.tokens * rows.count, total.usd * rows.count)
 
+def estimate(team: Team, plan: Plan, rows: Rows, passes: int = 1) -> Estimate:
+    """`passes` is above 1 for a search."""
+    sample, largest, weight = _sample(rows)
+    is_labelled = any(case.answer is not None for case in sample)
+    calls = [_call(team.node(call), list(map(team.node, reads))) for call, reads in plan.turns.items()]
+    if (judge := team.judge) and (is_labelled or passes > 1):
+        writer = max((call.node for call in calls), key=lambda node: node.settings.max_tokens)
+        calls += [_judgement(judge, [writer])] if is_labelled else [_judgement(judge, [writer, writer])] * 2
+
+    typical, longest, most, reserved = [], [], [], []
+    for node, reads, request in calls:
+        price, cap, caps = node.price, node.settings.max_tokens, [each.settings.max_tokens for each in reads]
+        requests = list(map(request, sample))
+        if not node.execute_fn:
+            prompt = round(weight * fmean(map(_likely_tokens, requests)))
+            usual = sum(min(TYPICAL_REPLY, each) for each in caps)
+            typical.append(price.uncached(Usage(prompt + usual, min(TYPICAL_REPLY, cap))))
+            longest.append(price.uncached(Usage(prompt + sum(caps), cap)))
+        heard = sum(caps) + HEADING * len(caps)
+        prompt = round(weight * fmean(most_usage(each, node.settings).input for each in requests))
+        most.append(_most(node, Usage(prompt + heard, cap)))
+        prompt = most_usage(request(largest), node.settings).input
+        reserved.append(_most(node, Usage(prompt + BYTES_PER_TOKEN * heard, cap)))
+
+    runs = rows.count
+    if passes > 1:
+        runs = (rows.count + PILOT_ROWS) * (passes + PASSES_FOR_REFERENCES * (not is_labelled))
     functions = [node.id for node in team.speakers(plan) if node.execute_fn]
-    return Estimate(rows.count, len(plan.turns) * rows.count, bill(TYPICAL_REPLY), bill(float("inf")), functions)
+    return Estimate(
+        rows.count,
+        len(calls) * rows.count,
+        _total(typical, rows.count),
+        _total(longest, rows.count),
+        _total(most, runs).plus(_total(reserved, 1)),  # the last row's reservations need room too
+        functions,
+    )
+
+
+def _sample(rows: Rows) -> tuple[list[Case], Case, float]:
+    """Some rows, the largest of all, and how much larger than the sample's the mean row is."""
+    sample: list[tuple[int, Case]] = []
+    largest, total, step = (-1, Case({})), 0, max(1, rows.count // ROWS_READ)
+    for number, case in enumerate(rows):
+        total += (size := 1 + sum(len(text.encode()) for text in case.inputs.values()))
+        if size > largest[0]:
+            largest = size, case
+        if number % step == 0:
+            sample.append((size, case))
+    return [case for _, case in sample], largest[1], max(1.0, total / rows.count / fmean(size for size, _ in sample))
+
+
+def _call(node: AgentNode, reads: list[AgentNode]) -> _Call:
+    return _Call(node, reads, lambda case: node.request(case.inputs))
+
+
+def _judgement(judge: AgentNode, reads: list[AgentNode]) -> _Call:
+    def request(case: Case) -> Request:
+        texts = " " * JUDGE_INSTRUCTIONS, judge.system_prompt, case.answer or "", *case.inputs.values()
+        return Request([{"content": text} for text in texts])
+
+    return _Call(judge, reads, request)
+
+
+def _likely_tokens(request: Request) -> float:
+    """Four characters of ASCII make a token. A Chinese character, at three bytes, is about one."""
+    text = "".join(message["content"] for message in request.messages)
+    in_ascii = len(text.encode("ascii", "ignore"))
+    return in_ascii / 4 + (len(text.encode()) - in_ascii) / 3 + 1
+
+
+def _most(node: AgentNode, usage: Usage) -> Cost:
+    return Cost(usage.tokens) if node.execute_fn and not node.price.known else node.price.most(usage)
+
+
+def _total(costs: list[Cost], times: int) -> Cost:
+    tokens, usd = reduce(Cost.plus, costs, Cost())
+    return Cost(tokens * times, usd * times)

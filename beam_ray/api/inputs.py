@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from beam_ray.api.graph import AgentGraph
 from beam_ray.core.errors import InputError
 from beam_ray.data.cases import Case, distinct, read_cases
-from beam_ray.engine.ledger import Budget
+from beam_ray.models.ledger import Budget
 from beam_ray.programs.team.config import BEAMConfig, OptimizationConfig
 from beam_ray.programs.team.storage import explain, load_team, moved_to
 from beam_ray.programs.team.team import Team

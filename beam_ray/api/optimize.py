@@ -22,7 +22,6 @@ from beam_ray.api.progress import Watcher, watched
 from beam_ray.api.runtime import Runtime, prepare, running
 from beam_ray.api.workspace import Workspace, claim
 from beam_ray.core.errors import BeamRayError, InputError
-from beam_ray.core.usage import Cost
 from beam_ray.programs.team.config import OptimizationConfig
 from beam_ray.programs.team.storage import save_team, team_to_json
 from beam_ray.programs.team.team import Team
@@ -32,6 +31,7 @@ from beam_ray.utils.files import read_json, write_json
 from beam_ray.utils.loops import run_sync
 
 if TYPE_CHECKING:
+    from beam_ray.search.driver import Status
     from beam_ray.search.finding import Finding
     from beam_ray.search.strategies import Training
 
@@ -59,8 +59,8 @@ def optimize(
     chosen = checked_settings(written, settings)
     examples = examples_for(written, data, task_field, answer_field)
     with claim_folder(Path(out), team, data) as workspace:
-        finding, spent = find_plan(written, examples, chosen, workspace.store, runtime, address, progress)
-        report = build_report(written, examples, chosen, finding, spent)
+        finding, status = find_plan(written, examples, chosen, workspace.store, runtime, address, progress)
+        report = build_report(written, examples, chosen, finding, status.spent, status.presumed)
         return publish(workspace, written, finding, report, digest(examples.signature, chosen))
 
 
@@ -92,11 +92,11 @@ def find_plan(
     address: str | None = None,
     progress: Watcher | None = None,
     training: Training | None = None,
-) -> tuple[Finding, Cost]:
-    async def find(started: Runtime) -> tuple[Finding, Cost]:
+) -> tuple[Finding, Status]:
+    async def find(started: Runtime) -> tuple[Finding, Status]:
         driver = started.driver
         finding = await watched(driver.search(examples.cases, settings, training), driver, progress)
-        return finding, (await driver.status()).spent
+        return finding, await driver.status()
 
     with search_runtime(team, settings, store, runtime, address) as started:
         return run_sync(find(started))

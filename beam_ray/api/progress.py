@@ -16,6 +16,9 @@ class Progress(NamedTuple):
     phase: str
     done: float  # from 0 to 1: of the rows, or of a search's budget
     spent: Cost
+    presumed: Cost = Cost()  # the part of `spent` that no provider has reported
+    failed: int = 0  # rows
+    outage: str = ""  # the error that the command is waiting out
 
 
 Watcher = Callable[[Progress], None]
@@ -30,7 +33,8 @@ async def watched(
 ) -> T:
     async def watch(watcher: Watcher) -> None:
         while True:
-            watcher(read(await driver.status()))
+            status = await driver.status()
+            watcher(read(status)._replace(presumed=status.presumed, failed=status.failed, outage=status.outage))
             await asyncio.sleep(0.25)
 
     watching = watcher and asyncio.create_task(watch(watcher))

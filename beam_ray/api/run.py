@@ -44,6 +44,7 @@ class RunSummary:
     tokens: int = 0  # of all the answers, stored replies included
     paid: Cost = field(default_factory=Cost)  # this time
     spent: Cost = field(default_factory=Cost)  # by all runs with this --out
+    presumed: Cost = field(default_factory=Cost)  # the part of `spent` that no provider has reported
     previous: Path | None = None  # where edited answers, or a different run's, were moved to
 
     @property
@@ -106,7 +107,8 @@ def run(
             count(answer)
 
         await watched(answer_all(driver, map(Job.of, asked), budget, take), driver, progress, by_rows)
-        summary.spent = (await driver.status()).spent
+        status = await driver.status()
+        summary.spent, summary.presumed = status.spent, status.presumed
 
     with (
         claim(out.with_name(f"{out.name}.store"), [out], paths_among(team, data)) as workspace,

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Self, cast
 
 from beam_ray.core.errors import BeamRayError, InputError
-from beam_ray.engine.ledger import Budget
+from beam_ray.models.ledger import Budget
 from beam_ray.programs.team.node import AgentNode
 from beam_ray.programs.team.team import Team
 from beam_ray.search.driver import Driver

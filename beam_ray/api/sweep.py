@@ -92,8 +92,8 @@ def sweep(
         with search_runtime(written, chosen, workspace.store, "ray", address) as started:
             running = _Sweep(written, examples, chosen, ranges, options, workspace.folder / "sweeps")
             finding = run_sync(watched(running.find(started.driver), started.driver, progress, running.progress))
-            spent = run_sync(started.driver.status()).spent
-        report = build_report(written, examples, chosen, finding, spent)
+            status = run_sync(started.driver.status())
+        report = build_report(written, examples, chosen, finding, status.spent, status.presumed)
         report["warnings"] += running.warnings
         return publish(workspace, written, finding, report, digest(examples.signature, chosen, ranges))
 

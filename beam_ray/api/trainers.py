@@ -55,10 +55,10 @@ class Trainer:
         training = Training(epochs, batch_size, logits=self.graph.distribution.state())
         with tempfile.TemporaryDirectory(prefix="beam-ray-") as scratch:
             store, runtime = Path(scratch) / "replies.sqlite", self.runtime or self.graph.runtime
-            finding, spent = find_plan(team, examples, settings, store, runtime, training=training)
+            finding, status = find_plan(team, examples, settings, store, runtime, training=training)
         self.graph.distribution.restore(finding.logits or {})
         self.graph.adopt(finding.plan)
-        report = build_report(team, examples, settings, finding, spent)
+        report = build_report(team, examples, settings, finding, status.spent, status.presumed)
         return report | {
             "final_accuracy": (report["lean"] or {}).get("score", 0.0) / 100,
             "edges_pruned": len(set(team.full.edges) - set(finding.plan.edges)),

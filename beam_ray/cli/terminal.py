@@ -42,6 +42,17 @@ def progress_display(resumable: bool = True) -> Iterator[Watcher]:
         raise
 
 
+def _state(progress: Progress) -> str:
+    parts = [money(progress.spent.tokens, progress.spent.dollars)]
+    if progress.presumed.tokens:
+        parts.append(f"{progress.presumed.tokens:,} of them presumed")
+    if progress.failed:
+        parts.append(f"{progress.failed:,} rows failed")
+    if progress.outage:
+        parts.append(f"paused until the endpoint answers ({progress.outage[:80]})")
+    return ", ".join(parts)
+
+
 @contextmanager
 def _lines() -> Iterator[Watcher]:
     last = -float("inf")
@@ -50,7 +61,7 @@ def _lines() -> Iterator[Watcher]:
         nonlocal last
         if progress.phase and time.monotonic() - last >= SECONDS_BETWEEN_LINES:
             last = time.monotonic()
-            complain(f"{progress.phase}: {progress.done:.0%}, {money(progress.spent.tokens, progress.spent.dollars)}")
+            complain(f"{progress.phase}: {progress.done:.0%}, {_state(progress)}")
 
     yield show
 
@@ -72,8 +83,7 @@ def _bar() -> Iterator[Watcher]:
 
         def show(progress: Progress) -> None:
             if progress.phase:
-                bill = money(progress.spent.tokens, progress.spent.dollars)
                 done = min(progress.done, 0.999)  # a full bar would stop the spinner and the clock
-                display.update(bar, description=progress.phase, total=1.0, completed=done, bill=bill)
+                display.update(bar, description=progress.phase, total=1.0, completed=done, bill=inert(_state(progress)))
 
         yield show

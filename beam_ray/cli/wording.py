@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import textwrap
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,7 @@ def of_search(report: dict[str, Any], out: Path) -> list[str]:
         lines += ["", f"{'':28}{report['metric']:>10}{'tokens':>9}{'depth':>7}{'cases':>7}"]
         lines += [f"{name:28}{p['score']:10.1f}{p['token_share']:9.1%}{p['depth']:7}{p['cases']:7}" for name, p in rows]
     warnings = [f"Note: {warning}" for warning in report["warnings"]]
+    warnings += _presumed(report["presumed_tokens"], report["presumed_usd"])
     return [*lines, "", *warnings, f"The team is in {out / 'team.json'}, and the report in {out / 'report.html'}."]
 
 
@@ -47,6 +49,7 @@ def of_run(summary: RunSummary, out: Path) -> list[str]:
     lines.append(f"This run paid for {money(summary.paid.tokens, summary.paid.dollars)}.")
     if summary.spent.tokens != summary.paid.tokens:
         lines.append(f"All runs with this --out have spent {money(summary.spent.tokens, summary.spent.dollars)}.")
+    lines += _presumed(summary.presumed.tokens, summary.presumed.dollars)
     if summary.failures:
         counts = ", ".join(f"{agent}: {count:,}" for agent, count in summary.failures.items())
         lines.append(f"{summary.failures.total():,} rows failed ({counts}). The same command tries them again.")
@@ -78,21 +81,30 @@ def of_comparison(result: dict[str, Any]) -> list[str]:
         possible_loss(gain),
         f"An answer takes {tokens['b']:,.0f} tokens against {tokens['a']:,.0f}.",
         f"The comparison spent {money(result['spent_tokens'], result['spent_usd'])}.",
+        *_presumed(result["presumed_tokens"], result["presumed_usd"]),
     ]
     return lines + [
         f"Note: {count:,} runs were left out, as {agent} failed." for agent, count in result["failures"].items()
     ]
 
 
-def of_estimate(estimate: Estimate, passes: int = 1) -> list[str]:
-    typical, longest = estimate.typical, estimate.longest
+def of_estimate(estimate: Estimate) -> list[str]:
+    typical, longest, budget = estimate.typical, estimate.longest, estimate.budget
+    in_dollars = f", or --budget-usd {math.ceil(100 * budget.usd) / 100:.2f}" if budget.dollars else ""
     lines = [
         f"One pass over {estimate.rows:,} rows makes up to {estimate.calls:,} calls.",
         f"With replies of {TYPICAL_REPLY} tokens, that is about {money(typical.tokens, typical.dollars)}.",
         f"If every reply ran to max_tokens, it would be about {money(longest.tokens, longest.dollars)}.",
+        f"This budget is enough even then: --budget-tokens {budget.tokens}{in_dollars}. Only what is used is paid for.",
     ]
-    if passes > 1:
-        lines.append(f"A search does well on {passes} passes: --budget-tokens {passes * typical.tokens}.")
     if estimate.functions:
-        lines.append(f"Whatever {', '.join(estimate.functions)} may spend is not included.")
+        lines.append(
+            f"What {', '.join(estimate.functions)} may spend is in the budget alone, at llm.max_tokens for a call. "
+            "Raise that for a function that spends more."
+        )
     return [*lines, "No model was called."]
+
+
+def _presumed(tokens: int, usd: float | None) -> list[str]:
+    said = f"Note: {money(tokens, usd)} of the bill are only presumed, for calls that reported no usage."
+    return [said] if tokens else []

@@ -23,6 +23,10 @@ class BudgetExhausted(BeamRayError):
     """The next call could take the bill past the budget."""
 
 
+class CallTooLarge(BudgetExhausted):
+    """This call alone does not fit into the budget, being far larger than the others. They may still go on."""
+
+
 class CallFailed(BeamRayError):
     """One call gave no usable reply. Its task fails, and the others go on.
 

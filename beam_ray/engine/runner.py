@@ -1,21 +1,20 @@
-"""Answers tasks with a team: the scheduler, the gate and the scorer put together."""
+"""Answers tasks with a team: the scheduler, the models and the scorer put together."""
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from beam_ray.core.errors import BudgetExhausted, CallFailed
+from beam_ray.core.errors import BudgetExhausted, CallFailed, CallTooLarge
 from beam_ray.core.messages import Reply
 from beam_ray.core.plan import Call, Plan
 from beam_ray.core.usage import Cost
 from beam_ray.data.cases import Case
-from beam_ray.engine.agent import Agent, Attempt
-from beam_ray.engine.gate import Gate, Tab
 from beam_ray.engine.judge import Judge
 from beam_ray.engine.scheduler import Memo, Said, Schedule, Turn
+from beam_ray.models.model import Account, Attempt, Context
+from beam_ray.models.stack import Stack
 from beam_ray.programs.team.team import JUDGE_ID, Team
 from beam_ray.utils.loops import gather
 
@@ -45,45 +44,49 @@ class Answer(NamedTuple):
     turns: list[Turn]
     error: str | None = None
     failed_agent: str | None = None  # None beside an error: the budget ran out
+    too_large: bool = False  # the budget refused one call of this task for its size, and may still cover others
 
 
 class Runner:
-    def __init__(self, team: Team, gate: Gate, attempts: Mapping[str, Attempt] | None = None) -> None:
+    def __init__(self, team: Team, stack: Stack, attempts: Mapping[str, Attempt] | None = None) -> None:
         """`attempts` reach the nodes by id. Without them, the nodes run in this process."""
-        self.team, self.gate = team, gate
-        self.agents = {node.id: Agent(node, (attempts or {}).get(node.id)) for node in team.nodes}
-        for agent in self.agents.values():
-            gate.limiter(agent)
-        self.width = 4 * sum({gate.limiter(agent): gate.limiter(agent).most for agent in self.agents.values()}.values())
-        self._judge = team.judge and Judge(self.agents[JUDGE_ID], gate)
+        self.team, self.stack = team, stack
+        self.providers = {node.id: node.provider((attempts or {}).get(node.id)) for node in team.nodes}
+        self.models = {role: stack.wrap(provider) for role, provider in self.providers.items()}
+        self.width = 4 * sum(stack.limiters[endpoint].most for endpoint in {node.endpoint for node in team.nodes})
+        self.failed = 0  # answers
+        self._judge = team.judge and Judge(team.judge, self.models[JUDGE_ID])
         self._memos: defaultdict[tuple[str, int], Memo] = defaultdict(dict)
-        if (budget := gate.ledger.budget).usd:
-            self._put_prices_on_everything(budget.usd)
 
     async def answer(self, job: Job, memo: Memo | None = None) -> Answer:
         """A failed call or an empty budget is recorded in the answer. What would fail every task is raised."""
-        team, tab = self.team, Tab()
+        team, account = self.team, Account()
 
         async def ask(call: Call, said: Said) -> Reply:
-            agent = self.agents[team.node(call).id]
-            request = agent.node.request(job.inputs, self._context(call, said))
-            sample = 0 if agent.node.settings.temperature == 0 else job.sample  # it would only repeat itself
-            return await self.gate.ask(agent, request, f"{job.scope}/{call.round}/{sample}", tab)
+            node = team.node(call)
+            request = node.request(job.inputs, self._context(call, said))
+            sample = 0 if node.settings.temperature == 0 else job.sample  # it would only repeat itself
+            return await self.models[node.id].complete(
+                request, Context(job.scope, sample, node.id, call.round, account)
+            )
 
         schedule = Schedule(job.plan or team.plan, ask, team.extract, memo)
         output = prediction = score = error = failed = None
+        too_large = False
         try:
             output = await schedule.run()
             prediction = team.extract(output)
             if job.label is not None:
-                score = await self._score(job, job.label, output, tab)
+                score = await self._score(job, job.label, output, account)
         except BudgetExhausted as exhausted:
-            error = str(exhausted)
+            error, too_large = str(exhausted), isinstance(exhausted, CallTooLarge)
         except CallFailed as failure:
             failed = team.node(schedule.failed).id if schedule.failed else JUDGE_ID
             error = f"{failed}: {failure}"
+            self.failed += 1
         turns = [schedule.turns[call] for call in sorted(schedule.turns, key=_speaking_order)]
-        return Answer(output, prediction, score, self._cost(turns), tab.paid, schedule.depth, turns, error, failed)
+        cost = self._cost(turns)
+        return Answer(output, prediction, score, cost, account.paid, schedule.depth, turns, error, failed, too_large)
 
     async def measure(self, jobs: Sequence[Job], width: int | None = None) -> list[Answer]:
         """Answer many jobs, `width` at a time. Their replies stay in memory, for other plans on these cases."""
@@ -102,8 +105,8 @@ class Runner:
 
         A resumed search pays nothing for its old steps. Given their old readings, it makes the same choices again.
         """
-        left = min(at_most, self.gate.ledger.share_left)
-        return await self.gate.store.remember(step, left) if self.gate.store else left
+        left = min(at_most, self.stack.ledger.share_left)
+        return await self.stack.store.remember(step, left) if self.stack.store else left
 
     def _context(self, reader: Call, said: Said) -> str:
         members = self.team.members
@@ -118,25 +121,18 @@ class Runner:
     def _cost(self, turns: list[Turn]) -> Cost:
         tokens, usd = 0, 0.0
         for call, reply, _ in turns:
-            bill = self.agents[self.team.node(call).id].price.uncached(reply.usage)
+            bill = self.providers[self.team.node(call).id].price.uncached(reply.usage)
             tokens, usd = tokens + bill.tokens, usd + bill.usd
         return Cost(tokens, usd)
 
-    async def _score(self, job: Job, label: str, output: str, tab: Tab) -> float:
+    async def _score(self, job: Job, label: str, output: str, account: Account) -> float:
         if self._judge:
             task = str(job.inputs.get("task") or dict(job.inputs))
-            return await (self._judge.compare if job.agreement else self._judge.rate)(task, output, label, tab)
+            return await (self._judge.compare if job.agreement else self._judge.rate)(task, output, label, account)
         assert self.team.scorer
         if job.agreement and (extract := self.team.scorer.extract):
             return float(extract(output) is not None and extract(output) == extract(label))
         return self.team.scorer.score(output, label)
-
-    def _put_prices_on_everything(self, limit: float) -> None:
-        """Under a budget in dollars, tokens that a folder spent before they had a price count at the dearest one."""
-        ledger = self.gate.ledger
-        if math.isnan(ledger.spent.usd):
-            rates = [max(agent.price.dearest[0][1][:5]) for agent in self.agents.values() if agent.price.known]
-            ledger.spent = Cost(ledger.spent.tokens, ledger.spent.tokens * max(rates) if rates else limit)
 
 
 def _speaking_order(call: Call) -> tuple[bool, Call]:

@@ -13,27 +13,28 @@ from typing import Any
 from beam_ray.api.runtime import prepare
 from beam_ray.core.errors import BudgetExhausted, CallFailed, InputError
 from beam_ray.core.messages import Request
-from beam_ray.engine.gate import Gate
-from beam_ray.engine.ledger import Budget
 from beam_ray.engine.runner import Job, Runner
 from beam_ray.keyed.config import AgentConfig
 from beam_ray.keyed.context import ActivationInput, CallRequest
 from beam_ray.keyed.provider import provider_of
 from beam_ray.keyed.records import LlmResponse, TraceEvent, stable_id
 from beam_ray.keyed.replies import ReplayStore, replay_store
+from beam_ray.models.ledger import Budget
+from beam_ray.models.model import Context
+from beam_ray.models.stack import Stack
 from beam_ray.programs.team.team import Team
 
 
 class ModelClients:
-    """The provider and the teams of one run, behind one gate."""
+    """The provider and the teams of one run, on one ledger."""
 
     def __init__(self, config: AgentConfig, store: ReplayStore) -> None:
         need_prices = config.budget_usd is not None
-        self.store, self.gate = store, Gate(Budget(config.budget_tokens, config.budget_usd), store)
+        self.store, self.stack = store, Stack(Budget(config.budget_tokens, config.budget_usd), store)
         self.in_flight: set[asyncio.Task[LlmResponse]] = set()
-        self._provider = provider_of(config.provider_factory, need_prices) if config.provider_factory else None
+        self._provider = provider_of(config.provider_factory, self.stack) if config.provider_factory else None
         self._runners = {
-            name: Runner(_team(name, source, need_prices), self.gate) for name, source in config.teams.items()
+            name: Runner(_team(name, source, need_prices), self.stack) for name, source in config.teams.items()
         }
 
     @classmethod
@@ -51,7 +52,8 @@ class ModelClients:
     async def ask_provider(self, model_id: str | None, params: Any, messages: Any, scope: str) -> LlmResponse:
         if not self._provider:
             raise InputError("call_model: there is no model. Set AgentConfig.provider_factory.")
-        reply = await self.gate.ask(self._provider(model_id, params), Request(messages), scope)
+        model, role = self._provider(model_id, params)
+        reply = await model.complete(Request(messages), Context(scope, role=role))
         return LlmResponse(reply.text, reply.tokens, reply.cut)
 
     async def ask_team(self, name: str, inputs: dict[str, Any], scope: str) -> LlmResponse:

@@ -13,37 +13,38 @@ from pydantic import ValidationError
 
 from beam_ray.api.runtime import prepare
 from beam_ray.core.errors import InputError
-from beam_ray.engine.agent import Agent
 from beam_ray.models.base import BaseLLM
 from beam_ray.models.config import LLMConfig
 from beam_ray.models.fake import FakeLLM
+from beam_ray.models.model import Model
 from beam_ray.models.openai import OpenAILLM
 from beam_ray.models.registry import make_llm
+from beam_ray.models.stack import Stack
 from beam_ray.programs.team.node import AgentNode
 from beam_ray.programs.team.storage import explain
 from beam_ray.utils.fingerprints import fingerprint
 
 _CURE = "Give provider_factory a `config` parameter, and it is called with each request's settings."
 
-Provider = Callable[[str | None, dict[str, Any]], Agent]
+Chooser = Callable[[str | None, dict[str, Any]], tuple[Model, str]]  # to a model and its role
 
 
-def provider_of(factory: Callable[..., Any], need_prices: bool) -> Provider:
+def provider_of(factory: Callable[..., Any], stack: Stack) -> Chooser:
     parameters = inspect.signature(factory.__init__ if isinstance(factory, type) else factory).parameters  # type: ignore[misc]
     shared = None if "config" in parameters else _made(factory())
     if shared:
         shared.prepare()
 
     @functools.lru_cache(256)
-    def agent(choice: str) -> Agent:
+    def model(choice: str) -> tuple[Model, str]:
         wanted = _settings(*json.loads(choice))
         llm = _adapted(shared, wanted) if shared else _made(factory(config=wanted))
-        prepare([AgentNode(id="provider", llm=llm)], need_prices)
-        # Stored replies are filed under the node's id. What the user's own model says may depend on its factory.
+        prepare([node := AgentNode(id="provider", llm=llm)], need_prices=stack.ledger.budget.usd is not None)
+        # Stored replies are filed under the role. What the user's own model says may depend on its factory.
         code = "" if isinstance(llm, OpenAILLM) else fingerprint(factory)
-        return Agent(AgentNode(id=f"provider {choice} {code}", llm=llm))
+        return stack.wrap(node.provider()), f"provider {choice} {code}"
 
-    return lambda model_id, sampling_params: agent(json.dumps([model_id, sampling_params]))
+    return lambda model_id, sampling_params: model(json.dumps([model_id, sampling_params]))
 
 
 def _made(made: Any) -> BaseLLM:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from beam_ray.core.errors import InputError
 from beam_ray.core.messages import Reply
-from beam_ray.engine.store import Store
+from beam_ray.models.store import Store
 
 _new_keys: ContextVar[list[bytes]] = ContextVar("new_keys")
 

@@ -58,7 +58,7 @@ class RunAgent:
                 raise
             finally:
                 outputs.memory = dispatcher.state.snapshot()
-                outputs.spent = dispatcher.models.gate.ledger.spent
+                outputs.spent = dispatcher.models.stack.ledger.spent
         return outputs
 
     async def stream(self, envelopes: EventSource, memory: Memory | None = None) -> AsyncGenerator[Activation, None]:

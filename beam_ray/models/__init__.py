@@ -1,1 +1,1 @@
-"""Models: one attempt at one reply. Retries, limits and budgets belong to the gate."""
+"""Models: providers, which make one attempt at a reply, and the wrappers that replay, retry, limit and budget it."""

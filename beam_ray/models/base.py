@@ -49,7 +49,7 @@ class BaseLLM(ABC):
     async def agen(self, messages: Messages) -> str: ...
 
     async def complete(self, messages: Messages) -> Reply:
-        """One attempt. Raise `TryAgain`, `CallFailed` or `EndpointError` to tell the gate what to do next."""
+        """One attempt. Raise `TryAgain`, `CallFailed` or `EndpointError` to say what should happen next."""
         return Reply.unmetered(messages, await self.agen(messages))
 
     async def complete_request(self, request: Request) -> Reply:

@@ -21,7 +21,7 @@ FORMAT, FORMAT_VERSION = "beam-ray report", 1
 
 
 def build_report(
-    team: Team, examples: Examples, settings: OptimizationConfig, finding: Finding, spent: Cost
+    team: Team, examples: Examples, settings: OptimizationConfig, finding: Finding, spent: Cost, presumed: Cost
 ) -> dict[str, Any]:
     names = [node.id for node in team.members]
     lean = finding.best if finding.adopted else finding.original
@@ -43,6 +43,8 @@ def build_report(
         "token_share": round(lean.token_share, 4) if lean else 1.0,
         "spent_tokens": spent.tokens,
         "spent_usd": spent.dollars,
+        "presumed_tokens": presumed.tokens,
+        "presumed_usd": presumed.dollars,
         "payback_answers": _payback(finding, settings, spent),
         "settings": settings.model_dump(mode="json", exclude_none=True),
         "scorer": team.scorer.name if team.scorer else "judge",

@@ -28,5 +28,5 @@ def receipt(team: Team, answer: Answer) -> list[str]:
     if cut := [team.name(turn.call) for turn in answer.turns if turn.reply.cut]:
         lines.append(f"Note: cut at max_tokens: {', '.join(cut)}.")
     if unmetered := dict.fromkeys(team.node(turn.call).id for turn in answer.turns if turn.reply.estimated):
-        lines.append(f"Note: {', '.join(unmetered)} did not report usage.")
+        lines.append(f"Note: {', '.join(unmetered)} did not report usage, so the most that it can be is presumed.")
     return lines

@@ -13,9 +13,9 @@ import numpy as np
 from beam_ray.core.plan import Call, Plan
 from beam_ray.core.usage import Cost
 from beam_ray.data.cases import Case
-from beam_ray.engine.ledger import Budget
 from beam_ray.engine.runner import Answer, Job
 from beam_ray.engine.scheduler import Turn
+from beam_ray.models.ledger import Budget
 from beam_ray.programs.team.config import OptimizationConfig
 from beam_ray.search.evidence import Evidence
 from beam_ray.search.forecast import Forecast
@@ -155,7 +155,7 @@ class Evaluator:
             if answer.failed_agent:
                 self.failures[answer.failed_agent] += 1
                 self.first_error = self.first_error or answer.error
-            elif answer.error:
+            elif answer.error and not answer.too_large:
                 self._exhausted = True
                 continue
             if self.labels[case] is not None and sample >= 0:

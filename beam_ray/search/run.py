@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from beam_ray.core.plan import Plan
 from beam_ray.data.cases import Case
-from beam_ray.engine.ledger import Budget
+from beam_ray.models.ledger import Budget
 from beam_ray.programs.team.config import OptimizationConfig
 from beam_ray.search import strategies
 from beam_ray.search.baseline import measure_baseline

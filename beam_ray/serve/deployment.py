@@ -11,9 +11,9 @@ from ray.serve.config import BackpressureConfig
 
 from beam_ray.actors.model import RemoteModel
 from beam_ray.core.errors import InputError
-from beam_ray.engine.agent import Attempt
-from beam_ray.engine.gate import Gate
 from beam_ray.models.local import LocalLLM
+from beam_ray.models.model import Attempt
+from beam_ray.models.stack import Stack
 from beam_ray.programs.team.node import AgentNode
 from beam_ray.serve.api import TeamAPI, log
 from beam_ray.serve.errors import RETRY_AFTER
@@ -55,7 +55,7 @@ def application(settings: ServeSettings, rollout: Rollout) -> serve.Application:
 class Replica:
     async def __init__(self, settings: ServeSettings, rollout: Rollout) -> None:  # type: ignore[misc]
         importlib.import_module("openai")  # or the first request would wait for it
-        self._rollout, self._gate, self._meters = rollout, Gate(), Meters()
+        self._rollout, self._stack, self._meters = rollout, Stack(), Meters()
         self._release = rollout.latest()
         self._api = TeamAPI(settings, self._serve(self._release))
         self._following = asyncio.create_task(self._follow())
@@ -64,7 +64,7 @@ class Replica:
         return self._api
 
     def _serve(self, release: Release) -> Service:
-        return Service(release.team.load(), release.version, self._gate, self._reach)
+        return Service(release.team.load(), release.version, self._stack, self._reach)
 
     def _reach(self, node: AgentNode) -> Attempt:
         if isinstance(node.llm, LocalLLM):  # all replicas share one copy of the weights, which outlives a rollout

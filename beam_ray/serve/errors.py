@@ -54,5 +54,5 @@ class ApiError(Exception):
         if self.status in (429, 503):
             headers["Retry-After"] = str(RETRY_AFTER)
         elif self.status >= 500:
-            headers["x-should-retry"] = "false"  # the gate has retried. The SDK would pay for the whole team again.
+            headers["x-should-retry"] = "false"  # we have retried. The SDK would pay for the whole team again.
         return JSONResponse(self.body, self.status, headers)

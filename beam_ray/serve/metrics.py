@@ -10,7 +10,7 @@ from ray.serve.metrics import Counter, Histogram
 
 from beam_ray.core.errors import CallFailed
 from beam_ray.core.messages import Reply, Request
-from beam_ray.engine.agent import Attempt
+from beam_ray.models.model import Attempt
 from beam_ray.programs.team.node import AgentNode
 
 SECONDS = [0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 120]

@@ -15,12 +15,12 @@ from typing import Any
 from beam_ray.api.runtime import prepare
 from beam_ray.core.errors import BeamRayError, InputError
 from beam_ray.data.cases import as_text
-from beam_ray.engine.agent import Attempt
-from beam_ray.engine.gate import Gate
 from beam_ray.engine.runner import Answer, Job, Runner
 from beam_ray.models.config import LLMConfig
 from beam_ray.models.local import LocalLLM
+from beam_ray.models.model import Attempt
 from beam_ray.models.openai import OpenAILLM
+from beam_ray.models.stack import Stack
 from beam_ray.programs.team.node import AgentNode
 from beam_ray.programs.team.team import Team
 from beam_ray.serve.errors import ApiError
@@ -34,13 +34,13 @@ def required_inputs(team: Team) -> frozenset[str]:
 
 
 class Service:
-    """Versions share a gate, so an endpoint's limit holds through a rollout. It has no store: nothing is kept."""
+    """Versions share a stack, so an endpoint's limit holds through a rollout. It has no store: nothing is kept."""
 
     def __init__(
-        self, team: Team, version: str, gate: Gate, reach: Callable[[AgentNode], Attempt] = lambda node: node.respond
+        self, team: Team, version: str, stack: Stack, reach: Callable[[AgentNode], Attempt] = lambda node: node.respond
     ) -> None:
         self.team, self.version = team, version
-        self._gate, self._reach = gate, reach
+        self._stack, self._reach = stack, reach
         self._speakers, self._required = team.speakers(team.plan), required_inputs(team)
         prepare(self._speakers)
         self._runner = lru_cache(maxsize=64)(self._make_runner)
@@ -50,8 +50,9 @@ class Service:
         limits: dict[str, int] = {}
         for node in self.team.nodes:
             limits[node.endpoint] = min(node.settings.max_concurrency, limits.get(node.endpoint, 1 << 30))
-        for agent in self._runner().agents.values():
-            self._gate.limiter(agent).resize(max(1, limits[agent.endpoint] // replicas))
+        self._runner()  # which makes the limiters
+        for endpoint, most in limits.items():
+            self._stack.limiters[endpoint].resize(max(1, most // replicas))
 
     def inputs_for(self, task: str) -> dict[str, str]:
         """A chat fills the team's one input, whatever that is called."""
@@ -93,7 +94,7 @@ class Service:
             return _adjusted(node, asked) if asked and node in self._speakers else node
 
         team = replace(team, members=tuple(map(adjusted, team.members)), decider=adjusted(team.decider))
-        return Runner(team, self._gate, {node.id: self._reach(node) for node in team.nodes})
+        return Runner(team, self._stack, {node.id: self._reach(node) for node in team.nodes})
 
 
 def _adjusted(node: AgentNode, asked: dict[str, float]) -> AgentNode:

@@ -138,7 +138,7 @@ class CallFunction:
 
 
 class AskTeam:
-    """It keeps its graph, so that all runs share one gate and one set of actors."""
+    """It keeps its graph, so that all runs share one limiter and one set of actors."""
 
     takes_inputs = True
 

@@ -12,8 +12,8 @@ import pytest
 from beam_ray import AgentGraph, AgentNode, BEAMConfig, CallFailed, FakeLLM, InputError, Reply, match_any, respond_with
 from beam_ray.api.runtime import Runtime
 from beam_ray.core.plan import Call, Plan, Stop
-from beam_ray.engine.ledger import Budget
 from beam_ray.engine.runner import Job
+from beam_ray.models.ledger import Budget
 from beam_ray.programs.team.team import Team
 from beam_ray.utils.loops import run_sync
 from tests.endpoint import Endpoint, error, prompt_of

@@ -12,9 +12,9 @@ import pytest
 from beam_ray import AgentGraph, AgentPrune, InputError, PromptSet, Reply
 from beam_ray.core.plan import Call
 from beam_ray.data.cases import Case
-from beam_ray.engine.ledger import Budget
 from beam_ray.engine.runner import Job
-from beam_ray.engine.store import Store
+from beam_ray.models.ledger import Budget
+from beam_ray.models.store import Store
 from beam_ray.programs.team.storage import load_team
 from beam_ray.report.page import write_page
 from beam_ray.search.driver import Driver
@@ -60,7 +60,7 @@ def test_store_keeps_whole_replies_in_a_file_of_either_version(tmp_path):
         store.put(b"key", whole)
     for path in migrated, shutil.copy(V1.with_name("v2") / "replies.sqlite", tmp_path):
         with closing(Store(path)) as store:
-            assert (store.get(b"key"), store.bill[0]) == (whole, 45)
+            assert (store.get(b"key"), store.bill()[0].tokens) == (whole, 45)
 
 
 def test_report(tmp_path):

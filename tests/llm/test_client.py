@@ -1,4 +1,4 @@
-"""The client and the gate's retries, against a real server."""
+"""The client and its retries, against a real server."""
 
 import asyncio
 import itertools
@@ -21,7 +21,7 @@ from beam_ray import (
 )
 from beam_ray.core.messages import Request
 from beam_ray.core.usage import Usage
-from beam_ray.engine import gate
+from beam_ray.models import retried
 from tests.endpoint import Endpoint, error, prompt_of
 
 HELLO = [{"role": "user", "content": "hello"}]
@@ -29,7 +29,7 @@ HELLO = [{"role": "user", "content": "hello"}]
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(gate, "FIRST_PAUSE", 0.002)
+    monkeypatch.setattr(retried, "FIRST_PAUSE", 0.002)
 
 
 def solo(endpoint, agents=1, **settings):
@@ -84,7 +84,7 @@ def test_a_lasting_fault_is_tried_by_one_retry_layer_and_never_passed_on(endpoin
     endpoint.respond = lambda body: error(500, "oops")
     with pytest.raises(CallFailed, match="a_1: HTTP 500: oops"):
         solo(endpoint, agents=2).answer("q")
-    assert len(endpoint.requests) == gate.ATTEMPTS
+    assert len(endpoint.requests) == retried.ATTEMPTS
     assert not any("oops" in prompt_of(body) for body in endpoint.requests)
 
 

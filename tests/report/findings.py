@@ -56,7 +56,7 @@ def report_of(names, rounds, reason="adopted", text="The answer is 4", metric="a
         finding.differences, finding.speaker_changed = [finding.example] * 12, True
     examples = Examples([Case({"task": "t"})] * 200, 0, 0, "")
     spent = Cost(3_100_000, 1.3) if tokens else Cost(0, math.nan)
-    return build_report(team, examples, OptimizationConfig(budget_tokens=5_000_000), finding, spent)
+    return build_report(team, examples, OptimizationConfig(budget_tokens=5_000_000), finding, spent, Cost())
 
 
 def trials(text="done"):

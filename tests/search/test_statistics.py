@@ -11,8 +11,8 @@ from beam_ray import OptimizationConfig
 from beam_ray.core.plan import Call
 from beam_ray.core.usage import Cost
 from beam_ray.data.cases import Case
-from beam_ray.engine.ledger import Budget
 from beam_ray.engine.runner import Answer
+from beam_ray.models.ledger import Budget
 from beam_ray.programs.team.team import Team
 from beam_ray.search.evaluator import Evaluator
 from beam_ray.search.intervals import cases_needed, interval

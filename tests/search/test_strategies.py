@@ -19,10 +19,10 @@ from beam_ray import (
     match_any,
 )
 from beam_ray.data.cases import read_cases
-from beam_ray.engine.gate import Gate
-from beam_ray.engine.ledger import Budget
 from beam_ray.engine.runner import Runner
 from beam_ray.models.config import LLMConfig
+from beam_ray.models.ledger import Budget
+from beam_ray.models.stack import Stack
 from beam_ray.programs.team.team import Team
 from beam_ray.search.baseline import measure_baseline
 from beam_ray.search.evaluator import Evaluator
@@ -85,7 +85,7 @@ def test_an_idle_call_is_shed_though_the_first_few_cases_make_it_seem_needed():
     config, settings = relay_team(1), OptimizationConfig()
     config.agents[-1].execute_fn = relay(["ROUTE"], answer)
     team, cases = Team.build(config), list(read_cases(questions(60)))
-    evaluator = Evaluator(Runner(team, Gate()), Space.of(team, settings), cases, settings, Budget())
+    evaluator = Evaluator(Runner(team, Stack()), Space.of(team, settings), cases, settings, Budget())
     assert asyncio.run(callers()) == {1, 2, 3}
 
 

@@ -13,7 +13,7 @@ import uvicorn
 from hypothesis import given
 from hypothesis import strategies as st
 
-from beam_ray.engine.gate import Gate
+from beam_ray.models.stack import Stack
 from beam_ray.programs.team.storage import load_team
 from beam_ray.serve import api
 from beam_ray.serve.errors import ApiError
@@ -34,7 +34,7 @@ def start(write_team):
 
         def start(team=None, sharing=1, **options):
             settings = ServeSettings.of({"team": team or write_team()} | options)
-            service = Service(load_team(settings.team), "v1", Gate())
+            service = Service(load_team(settings.team), "v1", Stack())
             service.share_endpoints(sharing)
             server = uvicorn.Server(uvicorn.Config(api.TeamAPI(settings, service), log_config=None, lifespan="off"))
             listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))

@@ -14,7 +14,7 @@ from beam_ray.actors.journal import Entry, Journal
 from beam_ray.api.inputs import examples_for, team_from
 from beam_ray.api.sweep import sweep
 from beam_ray.core.errors import InputError
-from beam_ray.engine.ledger import Budget
+from beam_ray.models.ledger import Budget
 from beam_ray.programs.team.config import OptimizationConfig
 from beam_ray.search.driver import Driver
 from beam_ray.search.evaluator import Evaluator

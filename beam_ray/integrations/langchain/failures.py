@@ -1,4 +1,4 @@
-"""What the exceptions of LangChain's providers mean to the gate."""
+"""What the exceptions of LangChain's providers mean for a retry."""
 
 from __future__ import annotations
 

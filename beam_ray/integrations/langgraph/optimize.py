@@ -19,14 +19,14 @@ from beam_ray.api.workspace import claim
 from beam_ray.core.errors import InputError
 from beam_ray.core.plan import Call, Plan
 from beam_ray.data.cases import distinct, read_cases
-from beam_ray.engine.gate import Gate
-from beam_ray.engine.store import Store
 from beam_ray.integrations.langgraph.app import App, Output
 from beam_ray.integrations.langgraph.lab import GraphLab
 from beam_ray.integrations.langgraph.meter import OTHERS
 from beam_ray.integrations.langgraph.plan import SkipPlan
 from beam_ray.integrations.langgraph.report import report_of
 from beam_ray.models.config import LLMConfig
+from beam_ray.models.stack import Stack
+from beam_ray.models.store import Store
 from beam_ray.programs.team.config import BEAMConfig, OptimizationConfig
 from beam_ray.programs.team.node import AgentNode
 from beam_ray.programs.team.storage import explain
@@ -67,7 +67,7 @@ def optimize_graph(
         folder = Path(out or stack.enter_context(tempfile.TemporaryDirectory(prefix="beam-ray-")))
         workspace = stack.enter_context(claim(folder / "store", [folder / "plan.json"], paths_among(data)))
         store = stack.enter_context(closing(Store(workspace.store)))
-        lab = GraphLab(app, team, Gate(budget_of(chosen), store))
+        lab = GraphLab(app, team, Stack(budget_of(chosen), store))
         finding = run_sync(eliminate(lab, examples.cases, chosen))
         masks = {name: name not in lab.skipped(finding.plan) for name in app.nodes}
         plan = SkipPlan(masks, report_of(lab, examples, chosen, finding))

@@ -22,7 +22,7 @@ _SHARED = (
 
 
 def report_of(lab: GraphLab, examples: Examples, settings: OptimizationConfig, finding: Finding) -> dict[str, Any]:
-    whole = build_report(lab.team, examples, settings, finding, lab.gate.ledger.spent)
+    whole = build_report(lab.team, examples, settings, finding, lab.stack.ledger.spent, lab.stack.ledger.presumed)
     report = {key: whole[key] for key in _SHARED}
     for side, point in ("before", whole["original"]), ("after", whole["lean"]):
         by_node = whole["tokens_by_agent"].get(side, {})

@@ -15,6 +15,7 @@ from beam_ray.core.messages import Messages, Reply, Request
 from beam_ray.data.cases import as_text
 from beam_ray.models.base import settings_of
 from beam_ray.models.config import LLMConfig
+from beam_ray.models.model import Attempt, Provider
 from beam_ray.models.prices import Price, price_of
 from beam_ray.models.registry import LLMSource, make_llm
 from beam_ray.models.thinking import without_thinking
@@ -116,6 +117,11 @@ class AgentNode:
         """Equal for nodes that ask the same model the same thing."""
         role = self.role if any("role" in text.variables for text in self.templates.values()) else ""
         return repr((self.identity, self.system_prompt, self.user_prompt_template, role))
+
+    def provider(self, attempt: Attempt | None = None) -> Provider:
+        """`attempt` reaches this node, and by default it runs in this process."""
+        attempt, is_function = attempt or self.respond, bool(self.execute_fn)
+        return Provider(attempt, self.settings, self.endpoint, lambda: self.identity, self.is_capped, is_function)
 
     def request(self, inputs: Mapping[str, Any], heard: str = "") -> Request:
         """What to ask, given the messages that this agent has heard."""

@@ -1,13 +1,43 @@
-"""How many requests an endpoint gets at once."""
+"""How many requests an endpoint gets at once: additive increase, multiplicative decrease (AIMD) on its 429s."""
 
 from __future__ import annotations
 
 import asyncio
 from collections import deque
 
+from beam_ray.core.errors import Outage, RateLimited
+from beam_ray.core.messages import Reply, Request
+from beam_ray.models.model import Context, Model
+from beam_ray.models.retried import LONGEST_WAIT, backoff
+
+MOST_REFUSALS = 100
+
+
+class Limited:
+    def __init__(self, inner: Model, limiter: Limiter) -> None:
+        self._inner, self._limiter = inner, limiter
+
+    async def complete(self, request: Request, context: Context) -> Reply:
+        limiter, refusals, waited = self._limiter, 0, 0.0
+        while True:
+            era = await limiter.acquire()
+            try:
+                reply = await self._inner.complete(request, context)
+                limiter.speed_up()
+                return reply
+            except RateLimited as error:
+                limiter.slow_down(era)
+                refusals += 1
+                waited += (pause := backoff(error, refusals))
+                if waited > LONGEST_WAIT or refusals > MOST_REFUSALS:
+                    raise Outage(f"the endpoint's rate limit does not lift ({error})") from None
+                await asyncio.sleep(pause)  # in its slot, or the next in line would only be refused too
+            finally:
+                limiter.release()
+
 
 class Limiter:
-    """A semaphore that shrinks when the endpoint says 429 and grows back while it does not, as TCP's window does."""
+    """A semaphore that shrinks when the endpoint says 429 and grows back while it does not."""
 
     def __init__(self, most: int) -> None:
         self.most = most

@@ -1,4 +1,4 @@
-"""What a run has paid for, on disk."""
+"""What a run has paid for, on disk, written by group commit."""
 
 from __future__ import annotations
 
@@ -6,11 +6,13 @@ import asyncio
 import json
 import math
 import sqlite3
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from beam_ray.core.errors import BeamRayError, InputError
 from beam_ray.core.messages import Reply
+from beam_ray.core.usage import Cost
 
 # Each takes a file to the next format version, and a new file goes through them all.
 _MIGRATIONS = (
@@ -23,7 +25,11 @@ _MIGRATIONS = (
     CREATE TABLE notes (key TEXT PRIMARY KEY, value);
     INSERT INTO ledger VALUES (0, 0);
     """,
-    "ALTER TABLE replies ADD COLUMN rest TEXT;",  # the reply's other fields, in JSON
+    """
+    ALTER TABLE replies ADD COLUMN rest TEXT; -- the reply's other fields, in JSON
+    ALTER TABLE ledger ADD COLUMN presumed_tokens INTEGER DEFAULT 0;
+    ALTER TABLE ledger ADD COLUMN presumed_usd REAL DEFAULT 0;
+    """,
 )
 FORMAT_VERSION = len(_MIGRATIONS)
 
@@ -35,7 +41,8 @@ class Store:
         self._path = path
         self._writes: list[tuple[str, tuple[Any, ...]]] = []
         self._waiting: list[asyncio.Future[None]] = []
-        self._bill: tuple[int, float] | None = None
+        self._bill: Callable[[], tuple[Cost, Cost]] | None = None
+        self.awaited: dict[bytes, asyncio.Future[BeamRayError | None]] = {}  # replies on their way, by key
         self._broken: BeamRayError | None = None
         try:
             # The wait lets the driver of a killed run notice its end and let go.
@@ -59,14 +66,16 @@ class Store:
         row = key, *reply[:5], json.dumps(rest, default=str) if rest else None
         self._writes.append(("INSERT OR IGNORE INTO replies VALUES (?, ?, ?, ?, ?, ?, ?)", row))
 
-    @property
-    def bill(self) -> tuple[int, float]:
-        tokens, usd = self._db.execute("SELECT * FROM ledger").fetchone()
-        return tokens, math.nan if usd is None else usd
+    def bill(self) -> tuple[Cost, Cost]:
+        """What was spent, and the part of it that is only presumed."""
+        row: Any = [
+            math.nan if value is None else value for value in self._db.execute("SELECT * FROM ledger").fetchone()
+        ]
+        return Cost(*row[:2]), Cost(*row[2:])
 
-    @bill.setter
-    def bill(self, bill: tuple[int, float]) -> None:
-        self._bill = bill
+    def save_bill(self, read: Callable[[], tuple[Cost, Cost]]) -> None:
+        """The next commit writes the bill as it stands by then."""
+        self._bill = read
 
     async def remember(self, key: str, value: Any) -> Any:
         """The value that was first given for this key."""
@@ -93,7 +102,11 @@ class Store:
                     for statement, values in self._writes:
                         self._db.execute(statement, values)
                     if self._bill:
-                        self._db.execute("UPDATE ledger SET tokens = ?, usd = ?", tuple(self._bill))
+                        spent, presumed = self._bill()
+                        self._db.execute(
+                            "UPDATE ledger SET tokens = ?, usd = ?, presumed_tokens = ?, presumed_usd = ?",
+                            spent + presumed,
+                        )
             self._writes, self._bill = [], None
         except sqlite3.Error as error:
             self._broken = BeamRayError(

@@ -1,0 +1,109 @@
+"""The budget: reserve the most that a call can cost, then settle for what it did."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+from collections import deque
+from typing import NamedTuple
+
+from beam_ray.core.errors import BudgetExhausted, InputError
+from beam_ray.core.usage import Cost
+from beam_ray.models.store import Store
+
+
+class Budget(NamedTuple):
+    tokens: int | None = None
+    usd: float | None = None
+
+    def __bool__(self) -> bool:
+        return self.tokens is not None or self.usd is not None
+
+    def __str__(self) -> str:
+        limits = (f"{self.tokens:,} tokens" if self.tokens else "", f"${self.usd:g}" if self.usd else "")
+        return " and ".join(filter(None, limits))
+
+    def share(self, bill: Cost) -> float:
+        """How much of the budget this bill takes, by the limit that it comes closest to."""
+        return max(bill.tokens / self.tokens if self.tokens else 0.0, bill.usd / self.usd if self.usd else 0.0)
+
+
+class Ledger:
+    """Reservations are written to the store before their calls start, so a killed run is charged for them."""
+
+    def __init__(self, budget: Budget, store: Store | None = None) -> None:
+        if any(limit is not None and not limit > 0 for limit in budget):
+            raise InputError("a budget must be a number above 0.")
+        self.budget, self._store = budget, store
+        # `presumed` is the part of `spent` that no provider has reported: reservations of calls with unknown usage.
+        self.spent, self.presumed = store.bill() if store else (Cost(), Cost())
+        self._unpriced = self.spent.tokens if math.isnan(self.spent.usd) else 0  # by earlier runs
+        self._unpriced_role = ""
+        self._held = Cost()
+        self._open = self.replies = 0
+        self._queue: deque[asyncio.Event] = deque()
+
+    @property
+    def share_left(self) -> float:
+        return 1 - self.budget.share(self.spent)
+
+    def price_earlier_tokens(self, rate: float) -> None:
+        """Tokens that earlier runs spent without a price count at the dearest rate given here. Call it before use."""
+        if self._unpriced and not self.spent.usd >= (usd := self._unpriced * rate) and not self._unpriced_role:
+            self.spent, self.presumed = self.spent._replace(usd=usd), self.presumed._replace(usd=usd)
+
+    async def reserve(self, most: Cost) -> None:
+        """Hold the most that a call can cost. When this returns, the call may start, and must be settled."""
+        if self.budget and (not self._fits(most) or self._queue):
+            await self._wait_for_room(most)
+        self._open += 1
+        self._held = self._held.plus(most)
+        if self._store:
+            self._store.save_bill(self._if_killed)
+            try:
+                await self._store.sync()
+            except BaseException:
+                self.settle(most, Cost())
+                raise
+
+    def settle(self, reserved: Cost, charge: Cost, is_presumed: bool = False, role: str = "") -> None:
+        self._open -= 1
+        held = self._held
+        self._held = Cost(held.tokens - reserved.tokens, held.usd - reserved.usd) if self._open else Cost()
+        self.spent = self.spent.plus(charge)
+        if is_presumed:
+            self.presumed = self.presumed.plus(charge)
+        if math.isnan(charge.usd):
+            self._unpriced_role = role or "a model"
+        if self._store:
+            self._store.save_bill(self._if_killed)
+        if self._queue:
+            self._queue[0].set()
+
+    def _fits(self, most: Cost) -> bool:
+        """Calls in flight mostly cost less than they reserved, so only what is spent can rule a call out for good."""
+        least = self.spent.plus(most)
+        if self.budget.usd and math.isnan(least.usd):
+            who = self._unpriced_role or ("a model" if math.isnan(most.usd) else "an earlier run")
+            raise InputError(
+                f"{who} used tokens whose price is not known, so a budget in dollars cannot hold. Set its llm.price."
+            )
+        if self.budget.share(least.plus(self._held)) <= 1:
+            return True
+        if not self.budget.share(least) <= 1:
+            raise BudgetExhausted(f"the budget of {self.budget} does not cover another call")
+        return False
+
+    async def _wait_for_room(self, most: Cost) -> None:
+        self._queue.append(turn := asyncio.Event())
+        try:
+            while self._queue[0] is not turn or not self._fits(most):
+                turn.clear()
+                await turn.wait()
+        finally:
+            self._queue.remove(turn)
+            if self._queue:
+                self._queue[0].set()
+
+    def _if_killed(self) -> tuple[Cost, Cost]:
+        return self.spent.plus(self._held), self.presumed.plus(self._held)

@@ -1,0 +1,54 @@
+"""The one interface to a model. A provider has it, and so has each wrapper around one (the decorator pattern)."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Protocol
+
+from beam_ray.core.messages import Reply, Request
+from beam_ray.core.usage import Cost
+from beam_ray.models.config import LLMConfig
+from beam_ray.models.prices import Price, price_of
+
+Attempt = Callable[[Request], Awaitable[Reply]]
+
+
+class Account:
+    """What some calls added to the bill, failed attempts included and stored replies not."""
+
+    paid = Cost()
+
+
+class Context(NamedTuple):
+    """Where a call stands in its program. All but the account go into the key of its stored reply."""
+
+    case: str = ""
+    sample: int | None = None
+    role: str = ""
+    occurrence: int | None = None  # which of the role's calls in this run of the case
+    account: Account | None = None
+
+
+class Model(Protocol):
+    async def complete(self, request: Request, context: Context) -> Reply: ...
+
+
+@dataclass
+class Provider:
+    """The innermost model. It makes one attempt, and tells the wrappers what they need to know of it."""
+
+    attempt: Attempt
+    settings: LLMConfig
+    endpoint: str  # providers with one endpoint share its limiter and its circuit breaker
+    identity: Callable[[], str]  # all that decides a reply, apart from the request. It is asked on first use.
+    is_capped: bool = True  # no reply passes max_tokens
+    is_function: bool = False  # the user's code: it may have side effects, and is free until it reports a token
+
+    @cached_property
+    def price(self) -> Price:
+        return price_of(self.settings, self.endpoint)
+
+    async def complete(self, request: Request, context: Context) -> Reply:
+        return await self.attempt(request)

@@ -1,0 +1,54 @@
+"""Retries, with exponential backoff and jitter."""
+
+from __future__ import annotations
+
+import asyncio
+import random
+
+from beam_ray.core.errors import EndpointError, Outage, TryAgain, Unreachable
+from beam_ray.core.messages import Reply, Request
+from beam_ray.models.model import Context, Model
+
+ATTEMPTS = 7  # about 15 s of backoff in all
+ATTEMPTS_TO_CONNECT = 3  # at an endpoint that has never answered, the address is probably wrong
+FIRST_PAUSE, LONGEST_PAUSE = 0.25, 30.0
+LONGEST_WAIT = 600.0  # seconds for which an endpoint's Retry-After is honoured
+CHECK_THE_ADDRESS = "Check llm.base_url, and that the server is running."
+
+_jitter = random.Random()
+
+
+class CircuitOpen(Exception):
+    """The attempt met an outage that the circuit breaker is waiting out, so it does not count against the call."""
+
+
+class Retried:
+    def __init__(self, inner: Model, endpoint: str, answering: set[str]) -> None:
+        """`answering` is shared, and holds the endpoints that have given a reply."""
+        self._inner, self._endpoint, self._answering = inner, endpoint, answering
+
+    async def complete(self, request: Request, context: Context) -> Reply:
+        failures = 0
+        while True:
+            try:
+                reply = await self._inner.complete(request, context)
+                self._answering.add(self._endpoint)
+                return reply
+            except CircuitOpen:
+                continue
+            except TryAgain as error:
+                failures += 1
+                is_new = self._endpoint not in self._answering
+                if isinstance(error, Unreachable) and failures >= ATTEMPTS_TO_CONNECT and is_new:
+                    failure = Outage if self._answering else EndpointError
+                    raise failure(f"{error}. {CHECK_THE_ADDRESS}") from None
+                if failures >= ATTEMPTS or (pause := backoff(error, failures)) > LONGEST_WAIT:
+                    raise Outage(f"{error} (after {failures} attempts)") from None
+            await asyncio.sleep(pause)
+
+
+def backoff(error: TryAgain, failures: int) -> float:
+    """Seconds to wait after so many failures, of which this is the last."""
+    if error.retry_after and error.retry_after > 0:
+        return error.retry_after * _jitter.uniform(1, 1.2)
+    return min(LONGEST_PAUSE, FIRST_PAUSE * 2 ** (failures - 1)) * _jitter.uniform(0.5, 1.5)

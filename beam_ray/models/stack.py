@@ -1,0 +1,47 @@
+"""The wrappers around a provider, and what they share."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from beam_ray.models.budgeted import Budgeted
+from beam_ray.models.guarded import Breaker, Guarded
+from beam_ray.models.ledger import Budget, Ledger
+from beam_ray.models.limited import Limited, Limiter
+from beam_ray.models.model import Model, Provider
+from beam_ray.models.replayed import Replayed
+from beam_ray.models.retried import Retried
+from beam_ray.models.store import Store
+
+
+class Stack:
+    """Belongs to one event loop. Without a budget it only counts.
+
+    Without a store it keeps nothing and has no circuit breaker: there is no run to pause and to resume, and each
+    caller is waiting for an answer or an error of its own.
+    """
+
+    def __init__(self, budget: Budget | None = None, store: Store | None = None) -> None:
+        self.store, self.ledger = store, Ledger(budget or Budget(), store)
+        self.limiters: dict[str, Limiter] = {}  # these three go by endpoint
+        self._breakers: defaultdict[str, Breaker] = defaultdict(Breaker)
+        self._answering: set[str] = set()
+
+    def wrap(self, provider: Provider, budgeted: Budgeted | None = None) -> Model:
+        """Replayed(Retried(Limited(Guarded(Budgeted(provider))))). To steer reservations, bring your own Budgeted."""
+        endpoint, most = provider.endpoint, provider.settings.max_concurrency
+        limiter = self.limiters.setdefault(endpoint, Limiter(most))
+        limiter.resize(min(most, limiter.most))  # where providers name different limits, the lowest holds
+        if self.ledger.budget.usd and provider.price.known:
+            self.ledger.price_earlier_tokens(max(provider.price.dearest[0][1][:5]))
+        budgeted = budgeted or Budgeted(provider, self.ledger)
+        if not self.store:
+            return Retried(Limited(budgeted, limiter), endpoint, self._answering)
+        guarded = Guarded(budgeted, provider, self._breakers[endpoint])
+        retried = Retried(Limited(guarded, limiter), endpoint, self._answering)
+        return Replayed(retried, provider, self.store, guarded.answered)
+
+    @property
+    def outage(self) -> str:
+        """The error that a paused run is waiting out, if it is paused."""
+        return next((str(breaker.last_error) for breaker in self._breakers.values() if breaker.is_paused), "")
