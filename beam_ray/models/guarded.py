@@ -15,7 +15,7 @@ from contextlib import suppress
 from beam_ray.core.errors import CallFailed, EndpointError, Outage, RateLimited, TryAgain, Unreachable
 from beam_ray.core.messages import Reply, Request
 from beam_ray.models.model import Context, Model, Provider
-from beam_ray.models.retried import CHECK_THE_ADDRESS, LONGEST_WAIT, CircuitOpen, backoff
+from beam_ray.models.retried import CHECK_THE_ADDRESS, LONGEST_WAIT, CircuitOpen, backoff, is_useless_reply
 
 ERRORS_TO_PAUSE = 5  # in a row. It is under a call's attempts, so that no call runs out of them in an outage.
 FAILURES_TO_STOP = 100  # in a row. With 64 more in flight, a run stops within 200 calls.
@@ -102,7 +102,8 @@ class Guarded:
     def _count(self, error: CallFailed, role: str) -> None:
         breaker, is_function = self._breaker, self._provider.is_function
         if isinstance(error, TryAgain) and not (
-            (error.billed.tokens if error.billed else is_function)  # a useless reply, or a function's lost process
+            is_useless_reply(error, self._provider)
+            or (is_function and error.billed is None)  # its process was lost
             or (isinstance(error, Unreachable) and not breaker.canaries)  # a wrong address
         ):
             breaker.errors[self._model] += 1

@@ -36,9 +36,9 @@ class Stack:
             self.ledger.price_earlier_tokens(max(provider.price.dearest[0][1][:5]))
         budgeted = budgeted or Budgeted(provider, self.ledger)
         if not self.store:
-            return Retried(Limited(budgeted, limiter), endpoint, self._answering)
+            return Retried(Limited(budgeted, limiter), provider, self._answering)
         guarded = Guarded(budgeted, provider, self._breakers[endpoint])
-        retried = Retried(Limited(guarded, limiter), endpoint, self._answering)
+        retried = Retried(Limited(guarded, limiter), provider, self._answering)
         return Replayed(retried, provider, self.store, guarded.answered)
 
     @property

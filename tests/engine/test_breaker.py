@@ -7,9 +7,17 @@ import time
 import pytest
 
 import beam_ray
-from beam_ray import AgentGraph, BEAMConfig, CallFailed, EndpointError
+from beam_ray import AgentGraph, AgentNode, BEAMConfig, CallFailed, EndpointError, TryAgain
 from beam_ray.cli import terminal
+from beam_ray.core.errors import Outage
+from beam_ray.core.plan import Call, Plan
+from beam_ray.engine.runner import Job
 from beam_ray.models import guarded, retried
+from beam_ray.models.ledger import Budget
+from beam_ray.models.model import Context
+from beam_ray.models.stack import Stack
+from beam_ray.programs.team.team import Team
+from beam_ray.search.driver import Driver
 from tests.endpoint import Endpoint, error, prompt_of
 
 SPEED = 100
@@ -127,6 +135,43 @@ def test_a_function_is_stopped_only_if_it_has_never_worked(tmp_path):
     with pytest.raises(EndpointError, match="f: IndexError"):
         run(works=0)
     assert [run(works=5).failed for _ in range(2)] == [395, 395]
+
+
+def test_a_function_that_crashes_under_a_lean_plan_trips_nothing():
+    def last(state):
+        return state["context"].split()[-1]
+
+    agents = [{"name": "first", "execute_fn": lambda state: "4"}, {"name": "last", "execute_fn": last}]
+    team = Team.build(BEAMConfig(agents=agents, topology="chain", decision_method="direct"))
+    driver, lean = Driver(team, Budget(), ":memory:"), Plan(frozenset(), (Call(0, 1),), "direct")
+
+    async def outputs():
+        jobs = [[Job({"task": f"q{n}"}, str(n), plan) for n in range(150)] for plan in (team.full, lean)]
+        return [{answer.output for answer in await driver.measure(each)} for each in (jobs[0][:6], jobs[1], jobs[0])]
+
+    assert asyncio.run(outputs()) == [{"4"}, {None}, {"4"}]
+
+
+def test_a_function_that_has_paid_before_it_meets_an_outage_is_paused_too(tmp_path):
+    began = time.monotonic()
+
+    async def graph(state):
+        if time.monotonic() - began < 60 / SPEED:
+            raise TryAgain("HTTP 503", billed=(5, 5))
+        return "4"
+
+    team = BEAMConfig(agents=[{"name": "f", "execute_fn": graph}], decision_method="direct")
+    rows = [{"task": f"q{n}"} for n in range(200)]
+    assert beam_ray.run(team, rows, tmp_path / "out.jsonl", runtime="local").failed == 0
+
+
+@pytest.mark.parametrize(("fault", "kind"), [("503", Outage), ("empty", CallFailed)])
+def test_replies_that_stay_empty_are_the_programs_own_failure(endpoint, faster_time, fault, kind):
+    endpoint.respond = lambda body: FAULTS[fault][0](endpoint, body)
+    node = AgentNode(llm=endpoint.llm()).resolved()
+    with pytest.raises(CallFailed, match="7 attempts") as failure:
+        asyncio.run(Stack().wrap(node.provider()).complete(node.request({"task": "q"}), Context()))
+    assert failure.type is kind
 
 
 def test_a_team_that_stores_nothing_fails_each_task_and_recovers_at_once(endpoint):
