@@ -38,7 +38,7 @@ class Budgeted:
 
     async def _pay(self, request: Request, context: Context) -> Reply:
         provider, bound = self._provider, most_usage(request, self._provider.settings)
-        if self._least.tokens:
+        if self._least.input or self._least.output:
             bound = Usage(max(bound.input, self._least.input), max(bound.output, self._least.output))
         # Most functions are free. The ledger stops at one that is not and has no price.
         reserved = (
@@ -76,13 +76,13 @@ class Budgeted:
                 charge = Cost()
             raise
         finally:
-            self._ledger.settle(reserved, charge, is_presumed, context.role and f"agent {context.role}")
+            self._ledger.settle(reserved, charge, is_presumed, context.role)
             if context.account:
                 context.account.paid = context.account.paid.plus(charge)
 
     def _learn(self, used: Usage, bound: Usage) -> None:
         self._is_predictable = True
-        self._may_spend |= bool(used.tokens)
+        self._may_spend = self._may_spend or bool(used.tokens)
         if used.input > bound.input or used.output > bound.output:
             self.expect(Usage(2 * used.input, 2 * used.output))
 

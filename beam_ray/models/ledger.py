@@ -23,6 +23,10 @@ class Budget(NamedTuple):
         limits = (f"{self.tokens:,} tokens" if self.tokens else "", f"${self.usd:g}" if self.usd else "")
         return " and ".join(filter(None, limits))
 
+    def covers(self, tokens: int, usd: float) -> bool:
+        """NaN is within no limit."""
+        return (self.tokens is None or tokens <= self.tokens) and (self.usd is None or usd <= self.usd)
+
     def share(self, bill: Cost) -> float:
         """How much of the budget this bill takes, by the limit that it comes closest to."""
         return max(bill.tokens / self.tokens if self.tokens else 0.0, bill.usd / self.usd if self.usd else 0.0)
@@ -74,7 +78,7 @@ class Ledger:
         if is_presumed:
             self.presumed = self.presumed.plus(charge)
         if math.isnan(charge.usd):
-            self._unpriced_role = role or "a model"
+            self._unpriced_role = f"agent {role}" if role else "a model"
         if self._store:
             self._store.save_bill(self._if_killed)
         if self._queue:
@@ -82,15 +86,15 @@ class Ledger:
 
     def _fits(self, most: Cost) -> bool:
         """Calls in flight mostly cost less than they reserved, so only what is spent can rule a call out for good."""
-        least = self.spent.plus(most)
-        if self.budget.usd and math.isnan(least.usd):
+        tokens, usd = self.spent.tokens + most.tokens, self.spent.usd + most.usd
+        if self.budget.usd and math.isnan(usd):
             who = self._unpriced_role or ("a model" if math.isnan(most.usd) else "an earlier run")
             raise InputError(
                 f"{who} used tokens whose price is not known, so a budget in dollars cannot hold. Set its llm.price."
             )
-        if self.budget.share(least.plus(self._held)) <= 1:
+        if self.budget.covers(tokens + self._held.tokens, usd + self._held.usd):
             return True
-        if not self.budget.share(least) <= 1:
+        if not self.budget.covers(tokens, usd):
             raise BudgetExhausted(f"the budget of {self.budget} does not cover another call")
         return False
 
