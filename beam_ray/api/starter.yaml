@@ -11,7 +11,7 @@ llm:  # the defaults for every agent
   # api_key_env: MY_KEY  # the variable's name, never the key itself
 {% endif %}
   temperature: 0.7  # above 0, so that copies of an agent can disagree
-  max_tokens: 500  # the cap on one reply
+  # max_tokens: 500  # the cap on one reply; left out, it is 1000 and grows for a model that thinks
 
 agents:
 {% for name, count, job in agents %}

@@ -45,6 +45,7 @@ class Provider:
     identity: Callable[[], str]  # all that decides a reply, apart from the request. It is asked on first use.
     is_capped: bool = True  # no reply passes max_tokens
     is_function: bool = False  # the user's code: it may have side effects, and is free until it reports a token
+    takes_max_tokens: bool = False  # a request may set a cap of its own
 
     @cached_property
     def price(self) -> Price:

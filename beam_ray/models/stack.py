@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 
 from beam_ray.models.budgeted import Budgeted
+from beam_ray.models.extended import Extended
 from beam_ray.models.guarded import Breaker, Guarded
 from beam_ray.models.ledger import Budget, Ledger
 from beam_ray.models.limited import Limited, Limiter
@@ -28,16 +29,18 @@ class Stack:
         self._answering: set[str] = set()
 
     def wrap(self, provider: Provider, budgeted: Budgeted | None = None) -> Model:
-        """Replayed(Retried(Limited(Guarded(Budgeted(provider))))). To steer reservations, bring your own Budgeted."""
+        """Replayed(Retried(Limited(Guarded(Extended(Budgeted(provider)))))). `budgeted` lets a caller reserve."""
         endpoint, most = provider.endpoint, provider.settings.max_concurrency
         limiter = self.limiters.setdefault(endpoint, Limiter(most))
         limiter.resize(min(most, limiter.most))  # where providers name different limits, the lowest holds
         if self.ledger.budget.usd and provider.price.known:
             self.ledger.price_earlier_tokens(max(provider.price.dearest[0][1][:5]))
-        budgeted = budgeted or Budgeted(provider, self.ledger)
+        paid: Model = budgeted or Budgeted(provider, self.ledger)
+        if provider.takes_max_tokens and "max_tokens" not in provider.settings.model_fields_set:
+            paid = Extended(paid)
         if not self.store:
-            return Retried(Limited(budgeted, limiter), provider, self._answering)
-        guarded = Guarded(budgeted, provider, self._breakers[endpoint])
+            return Retried(Limited(paid, limiter), provider, self._answering)
+        guarded = Guarded(paid, provider, self._breakers[endpoint])
         retried = Retried(Limited(guarded, limiter), provider, self._answering)
         return Replayed(retried, provider, self.store, guarded.answered)
 

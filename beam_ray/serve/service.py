@@ -99,9 +99,10 @@ class Service:
 
 def _adjusted(node: AgentNode, asked: dict[str, float]) -> AgentNode:
     own, options = node.settings, dict(asked)
-    cap = min(own.max_tokens, *(options.pop(name, own.max_tokens) for name in _CAPS))
+    caps = [options.pop(name) for name in _CAPS if name in options]
+    cap = {"max_tokens": min(own.max_tokens, *caps)} if caps else {}
     temperature = options.pop("temperature", own.temperature)
-    settings = LLMConfig.model_validate({"max_tokens": cap, "temperature": temperature, "options": options})
+    settings = LLMConfig.model_validate(cap | {"temperature": temperature, "options": options})
     node = copy.copy(node)
     if type(node.llm) in (OpenAILLM, LocalLLM):
         with suppress(InputError):  # a local model takes few options

@@ -72,6 +72,17 @@ def test_wrapper_makes_one_attempt_and_hides_the_key(endpoint, status, raised):
     assert KEY not in f"{caught.value}{llm!r}{llm.identity}"
 
 
+def test_a_wrapped_reasoning_model_gets_room_to_think(endpoint, runtime):
+    endpoint.respond = lambda body: (
+        "42" if body["max_completion_tokens"] > 3000 else endpoint.completion(body, "", "length")
+    )
+    with team_of(
+        create_agent_node(role="Solver", llm=LangChainLLMWrapper(maker(endpoint.url))), runtime=runtime
+    ) as team:
+        assert team.answer("Hi").output == team.answer("Hi again").output == "42"
+    assert [body["max_completion_tokens"] for body in endpoint.requests] == [1000, 4000, 4000]
+
+
 def test_wrapper_marks_cut_and_unreported_replies(endpoint):
     endpoint.respond = lambda body: endpoint.completion(body, "<think>hm</think>So far", finish="length")
     reply = run_sync(LangChainLLMWrapper(maker(endpoint.url)).complete(HELLO))

@@ -4,8 +4,9 @@ import json
 
 import pytest
 
-from beam_ray import BEAMConfig, run
+from beam_ray import AgentGraph, BEAMConfig, CallFailed, EndpointError, run
 from beam_ray.api.check import probe_models
+from beam_ray.programs.team.storage import load_team, save_team
 from beam_ray.programs.team.team import Team
 from tests.endpoint import error
 
@@ -43,3 +44,58 @@ def test_check_fails_a_model_that_refuses_a_system_message(endpoint):
     endpoint.respond = lambda body: error(400, refusal) if body["messages"][0]["role"] == "system" else "{}"
     (probe,) = probe_models(Team.build(solo(endpoint)))
     assert refusal in probe.error
+
+
+def thinker(endpoint, thinking):
+    """It thinks for so many tokens and then writes ten, as far as its cap allows."""
+
+    def respond(body):
+        cap = body.get("max_tokens") or body["max_completion_tokens"]
+        written = min(cap, thinking + 10)
+        text, finish = "The answer is 42"[: 2 * max(0, written - thinking)], "length" if written == cap else "stop"
+        completion = endpoint.completion(body, text, finish, reasoning_content="hmm " * min(cap, thinking))
+        endpoint.tokens += written - completion["usage"]["completion_tokens"]
+        return completion | {
+            "usage": {"prompt_tokens": completion["usage"]["prompt_tokens"], "completion_tokens": written}
+        }
+
+    return respond
+
+
+@pytest.mark.parametrize("thinking", [997, 6000])
+def test_a_reasoning_model_works_under_the_defaults_and_is_paid_for_once(endpoint, tmp_path, thinking):
+    endpoint.respond, endpoint.latency = thinker(endpoint, thinking), 0.01
+    for _ in range(2):
+        summary = answer_rows(solo(endpoint), tmp_path, 300, budget_tokens=3_000_000)
+        rows = map(json.loads, (tmp_path / "answers.jsonl").read_text().splitlines())
+        assert [row["output"] for row in rows] == ["The answer is 42"] * 300
+        assert summary.spent.tokens == endpoint.tokens and endpoint.calls <= 300 + 64 + 1
+
+
+def test_a_saved_team_keeps_its_room_to_think_and_a_stated_cap_holds(endpoint, tmp_path):
+    endpoint.respond, path = thinker(endpoint, 3000), tmp_path / "team.json"
+    save_team(Team.build(solo(endpoint)), path)
+    assert AgentGraph.of(load_team(path), "local").answer("q").output == "The answer is 42"
+    save_team(Team.build(solo(endpoint, max_tokens=1000)), path)
+    with pytest.raises(CallFailed, match=r"Raise llm\.max_tokens"):
+        AgentGraph.of(load_team(path), "local").answer("q")
+    assert [body["max_tokens"] for body in endpoint.requests] == [1000, 4000, 1000]
+
+
+def test_a_model_that_never_stops_thinking_is_soon_given_up(endpoint, tmp_path):
+    endpoint.respond = thinker(endpoint, 10**6)
+    with pytest.raises(EndpointError, match="before any answer"):
+        answer_rows(solo(endpoint), tmp_path, 1000, budget_tokens=10**8)
+    assert endpoint.calls <= 200 and endpoint.tokens < 400_000
+
+
+def test_an_ordinary_model_keeps_the_default_cap_and_fits_a_small_budget(endpoint, tmp_path):
+    endpoint.respond = lambda body: endpoint.completion(body, "It goes on and", "length")
+    answer_rows(solo(endpoint), tmp_path, 5, budget_tokens=2500)
+    assert [body["max_tokens"] for body in endpoint.requests] == [1000] * 5
+
+
+def test_replies_stored_with_the_default_cap_written_out_are_found_without_it(endpoint, tmp_path):
+    for settings in {"max_tokens": 1000}, {}:
+        answer_rows(solo(endpoint, **settings), tmp_path, 3, budget_tokens=10_000)
+    assert endpoint.calls == 3

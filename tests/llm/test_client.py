@@ -143,6 +143,7 @@ def test_an_address_where_nothing_listens_is_named():
     [
         (lambda endpoint, body: endpoint.completion(body, None, refusal="I will not"), "refused: I will not"),
         (lambda endpoint, body: endpoint.completion(body, "<think>Maybe 5", "length"), "Raise llm.max_tokens"),
+        (lambda endpoint, body: endpoint.completion(body, None, tool_calls=[{"id": "1"}]), "called a tool"),
         (lambda endpoint, body: error(403, "Your input was flagged by moderation"), "prompt was refused"),
         (
             lambda endpoint, body: error(400, "maximum context length is 8192 tokens", "context_length_exceeded"),
@@ -153,7 +154,7 @@ def test_an_address_where_nothing_listens_is_named():
 def test_what_spoils_one_task_fails_it_without_a_retry(endpoint, respond, cause):
     endpoint.respond = lambda body: respond(endpoint, body)
     with pytest.raises(CallFailed, match=cause):
-        solo(endpoint).answer("q")
+        solo(endpoint, max_tokens=1000).answer("q")
     assert len(endpoint.requests) == 1
 
 

@@ -34,6 +34,8 @@ class LangChainLLMWrapper(BaseLLM):
     It calls a copy of the model that has a cap on its output and no retries, so that the budget sees every attempt.
     """
 
+    keeps_time = True
+
     def __init__(self, llm: RunnableSource, **settings: Any) -> None:
         self._source = Source(llm)
         self._describe(self._source.runnable, settings)

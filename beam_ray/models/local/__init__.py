@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from beam_ray.core.errors import InputError
-from beam_ray.core.messages import Messages, Reply
+from beam_ray.core.messages import Messages, Reply, Request
 from beam_ray.models.base import BaseLLM
 from beam_ray.models.completions import answer_in
 from beam_ray.models.config import LLMConfig
@@ -26,7 +26,7 @@ _HUB_ID = re.compile(r"(?P<id>(?:\w[\w.-]*/)?\w[\w.-]*)(?:@(?P<revision>[\w./-]+
 class LocalLLM(BaseLLM):
     """Holds no weights and imports no torch. `host` has those: by default, a thread of this process."""
 
-    obeys_max_tokens = keeps_time = True
+    obeys_max_tokens = takes_max_tokens = keeps_time = True
 
     def __init__(self, config: LLMConfig) -> None:
         self.config = config
@@ -62,11 +62,17 @@ class LocalLLM(BaseLLM):
         return (await self.complete(messages)).text
 
     async def complete(self, messages: Messages) -> Reply:
+        return await self.complete_request(Request(messages))
+
+    async def complete_request(self, request: Request) -> Reply:
+        if request.options:
+            return await super().complete_request(request)  # which refuses them
         if not self.host:
             self.prepare()
             self.host = server_for(self.checkpoint).reply
         config = self.config
-        reply = await self.host(Order(messages, config.max_tokens, config.temperature, _options(config)))
+        cap = request.max_tokens or config.max_tokens
+        reply = await self.host(Order(request.messages, cap, config.temperature, _options(config)))
         return reply._replace(text=answer_in(reply.text, reply.cut, (reply.prompt_tokens, reply.completion_tokens)))
 
 

@@ -121,7 +121,8 @@ class AgentNode:
     def provider(self, attempt: Attempt | None = None) -> Provider:
         """`attempt` reaches this node, and by default it runs in this process."""
         attempt, is_function = attempt or self.respond, bool(self.execute_fn)
-        return Provider(attempt, self.settings, self.endpoint, lambda: self.identity, self.is_capped, is_function)
+        traits = self.is_capped, is_function, not is_function and self.llm.takes_max_tokens
+        return Provider(attempt, self.settings, self.endpoint, lambda: self.identity, *traits)
 
     def request(self, inputs: Mapping[str, Any], heard: str = "") -> Request:
         """What to ask, given the messages that this agent has heard."""
@@ -154,6 +155,8 @@ class AgentNode:
                 failure = CallFailed if self.execute_fn else TryAgain
                 raise failure(f"no reply within {self.settings.timeout:g} s (llm.timeout)", billed=None) from None
             raise CallFailed(f"{type(error).__name__}: {error}", billed=None) from error
+        if reply.tool_calls and not (request.tools or text.strip()):
+            raise CallFailed("the model called a tool in place of an answer, and it was given none", reply.usage)
         if not text.isascii():
             text = text.encode(errors="replace").decode()  # half a surrogate pair can be neither stored nor sent on
         return reply if text is reply.text else reply._replace(text=text)

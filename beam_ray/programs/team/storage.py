@@ -77,7 +77,8 @@ def team_to_json(team: Team) -> dict[str, Any]:
 
 
 def _node_to_json(node: AgentNode) -> dict[str, Any]:
-    return node.saved().model_dump(mode="json", exclude_none=True, exclude={"count"})
+    growing = {"max_tokens", "timeout"} - node.settings.model_fields_set  # left out, they grow for a model that thinks
+    return node.saved().model_dump(mode="json", exclude_none=True, exclude={"count": True, "llm": growing})
 
 
 def _scorer_name(team: Team) -> str:
