@@ -74,7 +74,7 @@ async def large_team(url: str) -> None:
         1000 * t / 30 for t in (sampled - began, scheduled - sampled, time.process_time() - scheduled)
     )
     print("50 agents x 3 rounds, CPU ms an answer (target: sampling and scheduling below the client)")
-    print(f"  sampling {sampling:.1f}, scheduling with prompts and gate {scheduling:.1f}, client {client:.1f}")
+    print(f"  sampling {sampling:.1f}, scheduling with prompts and wrappers {scheduling:.1f}, client {client:.1f}")
 
 
 def main() -> None:

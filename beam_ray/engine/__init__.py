@@ -1,1 +1,1 @@
-"""Running a plan: the scheduler, and the gate between it and the agents. Nothing here knows of Ray."""
+"""Running a plan: the scheduler, the judge, and the runner that joins them to the models. No Ray here."""

@@ -1,4 +1,4 @@
-"""What real servers send, and what the gate is told. Each goes over HTTP and through the SDK, which unwraps some."""
+"""What real servers send, and what it is taken to mean. Each goes over HTTP and through the SDK."""
 
 import asyncio
 
