@@ -20,15 +20,18 @@ test: install
 test-all: install
 	$(BIN)/pytest -m 'not real_model'
 
-# The oldest releases that pyproject.toml allows go into a folder that is searched before the environment.
-.venv/floors: EXTRAS :=
-.venv/langgraph-floor: EXTRAS := langchain langgraph
-.venv/floors .venv/langgraph-floor: .venv/installed
-	rm -rf $@
-	$(BIN)/pip install --quiet --no-warn-conflicts --target $@ $$($(BIN)/python .ci/floors.py $(EXTRAS))
+# The oldest releases that pyproject.toml allows, in an environment of their own. It takes several GB, for CUDA.
+# langchain-openai serves only the tests, and its releases that fit the old langchain-core ask for an old openai.
+test-floors: install
+	$(PYTHON) -m venv --clear .venv/floors
+	.venv/floors/bin/pip install --quiet $$($(BIN)/python .ci/floors.py) --editable . \
+		hypothesis playwright pytest pytest-timeout 'setuptools>=77' tiktoken
+	.venv/floors/bin/pip install --quiet --no-deps langchain-openai==1.0.0
+	.venv/floors/bin/pytest
 
-test-floors: .venv/floors
-	PYTHONPATH=$(abspath $<) $(BIN)/pytest
+.venv/langgraph-floor: .venv/installed
+	rm -rf $@
+	$(BIN)/pip install --quiet --no-warn-conflicts --target $@ $$($(BIN)/python .ci/floors.py langchain langgraph)
 
 test-langgraph-floor: .venv/langgraph-floor
 	PYTHONPATH=$(abspath $<) $(BIN)/pytest tests/integrations/test_skipping.py
