@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,8 +15,8 @@ from beam_ray.actors.agent import remote_attempt, start_agent
 from beam_ray.actors.channel import IO_BOUND_ACTOR, ActorLost, Channel, ChannelServer, Factory
 from beam_ray.actors.serialization import Serialized
 from beam_ray.models.ledger import Budget
+from beam_ray.programs.program import Program
 from beam_ray.programs.team.node import AgentNode
-from beam_ray.programs.team.team import Team
 from beam_ray.search.driver import Driver
 
 MAX_RESTARTS = 8  # that one call outlasts
@@ -29,19 +28,17 @@ class DriverActor(ChannelServer):
 
 
 def _build(
-    team: Serialized[Team], agents: dict[str, tuple[Any, Factory]], budget: Budget, store: Path | None
+    program: Serialized[Program], agents: dict[str, tuple[Any, Factory]], budget: Budget, store: Path | None
 ) -> Driver:
-    return Driver(team.load(), budget, store, {name: remote_attempt(*agent) for name, agent in agents.items()})
+    return Driver(program.load(), budget, store, {name: remote_attempt(*agent) for name, agent in agents.items()})
 
 
 class RemoteDriver:
     """Has the async methods of a Driver. It can be pickled, and a copy reaches the same actor."""
 
-    def __init__(self, team: Team, nodes: Sequence[AgentNode], budget: Budget, store: Path | None) -> None:
-        payloads = {node.id: Serialized(node, f"agent {node.id}") for node in team.nodes}
-        # The config's own models were resolved into the nodes, and unused ones need not pickle.
-        lean = team.config.model_copy(update={"llm": None, "decision_llm": None, "judge": None, "agents": []})
-        serialized = Serialized(replace(team, config=lean), "the scorer")
+    def __init__(self, program: Program, nodes: Sequence[AgentNode], budget: Budget, store: Path | None) -> None:
+        payloads = {node.id: Serialized(node, f"agent {node.id}") for node in nodes}
+        serialized = Serialized(program.portable(), "the scorer or an idle agent")
         # The caller owns the agents, so that they outlive a driver that is killed.
         self.agents = {node.id: start_agent(node.id, payloads[node.id]) for node in nodes}
         on_store_node = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from beam_ray.programs.team.config import OptimizationConfig
-from beam_ray.programs.team.storage import plan_from_json, plan_to_json
+from beam_ray.evaluation.evidence import Evidence, Record
+from beam_ray.evaluation.objective import Objective
+from beam_ray.programs.team.storage import plan_from_json
 from beam_ray.programs.team.team import Team
-from beam_ray.search.evidence import Evidence, Record
 from beam_ray.search.sweep.trial import Brief, Standing
 from beam_ray.utils.files import check_format, read_json, write_json
 
@@ -55,8 +55,8 @@ class Entry:
 class Journal:
     """One file for each trial."""
 
-    def __init__(self, folder: Path, team: Team, settings: OptimizationConfig) -> None:
-        self.folder, self._team, self._settings = folder, team, settings
+    def __init__(self, folder: Path, team: Team, objective: Objective) -> None:
+        self.folder, self._team, self._objective = folder, team, objective
         paths = itertools.takewhile(Path.exists, map(self._path, itertools.count(1)))
         self.entries = {entry.brief.number: entry for entry in map(self._read, paths)}
 
@@ -80,19 +80,20 @@ class Journal:
         # Plans and runs are written as lines of text: there are many, and an unknown price is NaN, which JSON lacks.
         records = [
             [
-                json.dumps(plan_to_json(plan, names)),
+                json.dumps(plan.to_json(names)),
                 json.dumps([[*where, run] for where, run in record.runs.items()]),
+                record.fault,
             ]
             for plan, record in standing.evidence.records.items()
         ]
-        proposed = [plan_to_json(plan, names) for plan in standing.proposed]
+        proposed = [plan.to_json(names) for plan in standing.proposed]
         return standing._asdict() | {"proposed": proposed, "evidence": [standing.evidence.cases, records]}
 
     def _from_json(self, saved: dict[str, Any]) -> Standing:
         cases, records = saved["evidence"]
-        evidence = Evidence(self._team.full, cases, self._settings)
-        for plan, runs in records:
-            record = Record({(case, sample): run and tuple(run) for case, sample, run in json.loads(runs)})
+        evidence = Evidence(self._team.base, cases, self._objective)
+        for plan, runs, *fault in records:
+            record = Record({(case, sample): run and tuple(run) for case, sample, run in json.loads(runs)}, *fault)
             evidence.records[plan_from_json(json.loads(plan), self._team)] = record
         proposed = [plan_from_json(plan, self._team) for plan in saved["proposed"]]
         return Standing(**saved)._replace(proposed=proposed, evidence=evidence)

@@ -22,10 +22,10 @@ from beam_ray.actors.cluster import environment, is_verbose
 from beam_ray.actors.journal import Entry, Journal
 from beam_ray.actors.serialization import Serialized
 from beam_ray.core.errors import BeamRayError
-from beam_ray.search.evaluator import Evaluator
-from beam_ray.search.sweep.funds import Funds
+from beam_ray.evaluation.evaluator import Evaluator
+from beam_ray.search.sweep.allocation import Allocation
 from beam_ray.search.sweep.ranges import Ranges
-from beam_ray.search.sweep.trial import RUNGS, Brief, Trial
+from beam_ray.search.sweep.trial import TRIAL_RUNGS, Brief, Trial
 from beam_ray.utils.loops import in_thread, run_sync
 
 CPUS_PER_TRIAL = 0.25  # it mostly waits for replies
@@ -71,13 +71,13 @@ class TrialActor(tune.Trainable):
 class _Searcher(OptunaSearch):
     """Gives each trial its money, and takes up where the journal ends."""
 
-    def __init__(self, ranges: Ranges, funds: Funds, journal: Journal, seed: int) -> None:
+    def __init__(self, ranges: Ranges, allocation: Allocation, journal: Journal, seed: int) -> None:
         known = [entry.brief.settings for entry in journal.entries.values()]
         first = known + [{"strategy": name} for name in ranges.openings[len(known) :]]
         # A sampler that starts afresh from the same seed would draw the same settings again.
         sampler = optuna.samplers.TPESampler(seed=(seed + len(known)) % 2**32, n_startup_trials=RANDOM_TRIALS)
         super().__init__(ranges.draw, "utility", "max", points_to_evaluate=first, sampler=sampler)
-        self._funds, self._journal, self._number = funds, journal, 0
+        self._allocation, self._journal, self._number = allocation, journal, 0
 
     def suggest(self, trial_id: str) -> dict[str, Any] | None:
         entries = self._journal.entries
@@ -87,7 +87,7 @@ class _Searcher(OptunaSearch):
             self.on_trial_complete(f"ended {self._number}", {"utility": entry.standing.utility})
         self._number += 1
         settings = super().suggest(trial_id) or {}
-        brief = self._funds.brief(self._number, settings, sum(each.committed for each in entries.values()))
+        brief = self._allocation.brief(self._number, settings, sum(each.committed for each in entries.values()))
         self._journal.save(entry := Entry(entry.brief, spent_tokens=entry.spent_tokens) if entry else Entry(brief))
         return {"brief": entry.brief._asdict()}
 
@@ -156,11 +156,17 @@ class _Halt(tune.Stopper):
 
 
 async def run_trials(
-    evaluator: Evaluator, server: Any, ranges: Ranges, funds: Funds, journal: Journal, concurrency: int, gpus: float
+    evaluator: Evaluator,
+    server: Any,
+    ranges: Ranges,
+    allocation: Allocation,
+    journal: Journal,
+    concurrency: int,
+    gpus: float,
 ) -> list[str]:
     """Run the trials that the journal lacks, each on a copy of `evaluator`. The result is warnings for the report."""
     actor = tune.with_parameters(TrialActor, evaluator=Serialized(evaluator, "the scorer"), server=server)
-    if (missing := funds.trials - sum(entry.has_ended for entry in journal.entries.values())) <= 0:
+    if (missing := allocation.trials - sum(entry.has_ended for entry in journal.entries.values())) <= 0:
         return []
     patience = PATIENCE if gpus and not can_grow() else PATIENCE_WITH_AUTOSCALER
     clerk = _Clerk(journal, patience)
@@ -171,7 +177,7 @@ async def run_trials(
             tune.run(
                 actor,
                 num_samples=missing,
-                search_alg=_Searcher(ranges, funds, journal, evaluator.settings.seed),
+                search_alg=_Searcher(ranges, allocation, journal, evaluator.settings.seed),
                 scheduler=_scheduler(evaluator.size),
                 max_concurrent_trials=concurrency,
                 resources_per_trial={"cpu": CPUS_PER_TRIAL, "gpu": gpus},
@@ -200,13 +206,13 @@ async def run_trials(
     if not gpus:
         raise BeamRayError(f"no trial found a free CPU in {patience:g} s. Free one, and run the same command.")
     # Whoever holds the GPUs may never let go, and a lost node may never come back.
-    await run_trials(evaluator, server, ranges, funds, journal, concurrency, 0)
+    await run_trials(evaluator, server, ranges, allocation, journal, concurrency, 0)
     return [f"No GPU came free in {patience:g} s, so the remaining trials ran on CPUs."]
 
 
 def _scheduler(cases: int) -> ASHAScheduler:
     """At each rung, a trial goes on if it is among the best three in eight of those that have come so far."""
-    first, second = RUNGS[:2]
+    first, second = TRIAL_RUNGS
     return ASHAScheduler(
         "cases",
         "utility",

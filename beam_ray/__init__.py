@@ -27,9 +27,9 @@ if TYPE_CHECKING:
     from beam_ray.models.fake import match_contains as match_contains
     from beam_ray.models.fake import respond_with as respond_with
     from beam_ray.models.registry import LLMRegistry as LLMRegistry
+    from beam_ray.programs.settings import OptimizationConfig as OptimizationConfig
     from beam_ray.programs.team.config import AgentConfig as AgentConfig
     from beam_ray.programs.team.config import BEAMConfig as BEAMConfig
-    from beam_ray.programs.team.config import OptimizationConfig as OptimizationConfig
     from beam_ray.programs.team.config import Topology as Topology
     from beam_ray.programs.team.node import AgentNode as AgentNode
     from beam_ray.programs.team.node import create_agent_node as create_agent_node
@@ -48,7 +48,8 @@ _EXPORTS = {
     "models.config": ["LLMConfig"],
     "models.fake": ["FakeLLM", "match_any", "match_contains", "respond_with"],
     "models.registry": ["LLMRegistry"],
-    "programs.team.config": ["AgentConfig", "BEAMConfig", "OptimizationConfig", "Topology"],
+    "programs.team.config": ["AgentConfig", "BEAMConfig", "Topology"],
+    "programs.settings": ["OptimizationConfig"],
     "programs.team.node": ["AgentNode", "create_agent_node"],
     "programs.team.prompts": ["PromptRegistry", "PromptSet"],
     "api.trainers": ["AgentAuto", "AgentBayesian", "AgentDropout", "AgentPrune"],

@@ -18,14 +18,13 @@ import torch
 
 from beam_ray.api.inputs import examples_for, team_from
 from beam_ray.demo.members import orders
-from beam_ray.engine.runner import Job
+from beam_ray.evaluation.evaluator import Evaluator
 from beam_ray.models.ledger import Budget
-from beam_ray.programs.team.config import OptimizationConfig
+from beam_ray.programs.settings import OptimizationConfig
 from beam_ray.search.driver import Driver
-from beam_ray.search.evaluator import Evaluator
-from beam_ray.search.run import prepare
 from beam_ray.search.space import Space
-from beam_ray.search.sweep.funds import Funds
+from beam_ray.search.stages import prepare
+from beam_ray.search.sweep.allocation import Allocation
 from beam_ray.search.sweep.merging import Merged, Merger, Push
 from beam_ray.search.sweep.ranges import Ranges
 from beam_ray.search.sweep.trial import Brief, Standing, Trial
@@ -40,7 +39,10 @@ async def sweep(seed: int, merge: bool) -> tuple[float, float]:
     driver, merger, turns = Driver(TEAM, budget, Path(":memory:")), Merger(), asyncio.Semaphore(AT_ONCE)
     evaluator = Evaluator(driver, Space.of(TEAM, settings), examples_for(TEAM, orders(CASES)).cases, settings, budget)
     await prepare(evaluator)
-    funds, ranges = Funds.of(evaluator, TRIALS), Ranges.of({"strategy": ["prune", "dropout", "bayesian"]}, settings)
+    allocation, ranges = (
+        Allocation.of(evaluator, TRIALS),
+        Ranges.of({"strategy": ["prune", "dropout", "bayesian"]}, settings),
+    )
     study = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed))
     for strategy in ranges.openings:
         study.enqueue_trial({"strategy": strategy})
@@ -50,7 +52,7 @@ async def sweep(seed: int, merge: bool) -> tuple[float, float]:
 
     async def run(number: int) -> Standing:
         ranges.draw(drawn := study.ask())
-        brief = Brief(number, drawn.params, funds.pool / TRIALS, funds.reserve)
+        brief = Brief(number, drawn.params, allocation.pool / TRIALS, allocation.reserve)
         trial = Trial(copy.deepcopy(evaluator, {id(driver): driver}), brief, push if merge else None)
         async with turns:
             while not (standing := await trial.advance()).done:
@@ -59,10 +61,10 @@ async def sweep(seed: int, merge: bool) -> tuple[float, float]:
 
     async def unseen(standing: Standing) -> float:
         plan = max(
-            filter(standing.evidence.paired, standing.proposed), key=standing.evidence.utility, default=TEAM.full
+            filter(standing.evidence.paired, standing.proposed), key=standing.evidence.utility, default=TEAM.base
         )
         cases = examples_for(TEAM, orders(UNSEEN, first=1000)).cases
-        answers = await Driver(TEAM, Budget()).measure([Job.of(case, plan) for case in cases])
+        answers = await Driver(TEAM, Budget()).measure([case.job(plan) for case in cases])
         return 100 * fmean((a.score or 0) - settings.cost_weight * a.cost.tokens / TOKENS_PER_ANSWER for a in answers)
 
     standings = await asyncio.gather(*map(run, range(1, TRIALS + 1)))

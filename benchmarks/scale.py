@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from beam_ray import BEAMConfig, LLMRegistry, OptimizationConfig, Reply
-from beam_ray.engine.runner import Job
+from beam_ray.core.trace import Job
 from beam_ray.models.ledger import Budget
 from beam_ray.programs.team.team import Team
 from beam_ray.search.driver import Driver
@@ -61,7 +61,7 @@ async def large_team(url: str) -> None:
         return Reply(f"{WORKING}The answer is 8", 1, 1)
 
     driver = Driver(team, Budget(), attempts={node.id: record for node in team.nodes})
-    distribution, llm = EdgeDistribution(team.full, OptimizationConfig()), LLMRegistry.get("m", base_url=url)
+    distribution, llm = EdgeDistribution(team.base, OptimizationConfig()), LLMRegistry.get("m", base_url=url)
     distribution.sample(["spatial", "temporal"])
     await llm.complete([{"role": "user", "content": "warm up"}])
     began = time.process_time()

@@ -11,8 +11,8 @@ from typing import Any
 
 from beam_ray import BaseLLM, BEAMConfig, OptimizationConfig, Reply
 from beam_ray.core.plan import Plan
+from beam_ray.core.trace import Job
 from beam_ray.data.cases import read_cases
-from beam_ray.engine.runner import Job
 from beam_ray.models.ledger import Budget
 from beam_ray.programs.team.team import Team
 from beam_ray.search.driver import Driver
@@ -83,5 +83,5 @@ def search(config: BEAMConfig, rows: list[dict[str, str]], passes: float = 3, **
 
 def accuracy(config: BEAMConfig, plan: Plan, cases: int = 300) -> float:
     """On questions that no search has seen."""
-    jobs = [Job.of(case, plan) for case in read_cases(questions(cases, first=100_000))]
+    jobs = [case.job(plan) for case in read_cases(questions(cases, first=100_000))]
     return sum(answer.score for answer in asyncio.run(Driver(Team.build(config), Budget()).measure(jobs))) / cases

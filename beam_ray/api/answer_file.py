@@ -10,8 +10,8 @@ from typing import Any, TextIO
 
 from pydantic_core import to_jsonable_python
 
+from beam_ray.core.trace import Job, Trace
 from beam_ray.data.cases import as_text
-from beam_ray.engine.runner import Answer, Job
 from beam_ray.programs.team.team import Team
 
 COLUMNS = ("task", "output", "prediction", "score", "tokens", "usd", "error", "warnings")
@@ -20,7 +20,7 @@ _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 _LINE_BREAKS = re.compile("[\x85\u2028\u2029]")  # JSON allows them, but many readers split lines there
 
 
-def row_of(team: Team, job: Job, answer: Answer) -> dict[str, Any]:
+def row_of(team: Team, job: Job, answer: Trace) -> dict[str, Any]:
     warnings = [f"{team.name(turn.call)}: cut at max_tokens" for turn in answer.turns if turn.reply.cut]
     warnings += [f"{team.name(turn.call)}: usage not reported" for turn in answer.turns if turn.reply.estimated]
     task = as_text(job.inputs["task"]) if "task" in job.inputs else None

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 from beam_ray.api.inputs import budget_of, settings_from
 from beam_ray.api.progress import Progress, Watcher, watched
-from beam_ray.api.runtime import Runtime, running
+from beam_ray.api.runtime import running
 from beam_ray.core.errors import InputError
+from beam_ray.core.trace import Job, Trace
 from beam_ray.data.cases import as_text
-from beam_ray.engine.runner import Answer, Job
+from beam_ray.evaluation.executor import Status
 from beam_ray.programs.team.team import Team
-from beam_ray.search.driver import Status
 from beam_ray.utils.loops import run_sync
 
 
@@ -42,14 +42,11 @@ def ask(
     runtime: str | None = None,
     address: str | None = None,
     progress: Watcher | None = None,
-) -> Answer:
+) -> Trace:
     budget = budget_of(settings_from({"budget_tokens": budget_tokens, "budget_usd": budget_usd}))
 
     def by_calls(status: Status) -> Progress:
         return Progress("answering", status.calls / len(team.plan.turns), status.spent)
 
-    async def answer(started: Runtime) -> Answer:
-        return await watched(started.driver.answer(Job(inputs)), started.driver, progress, by_calls)
-
-    with running(team, runtime, address, nodes=team.speakers(team.plan), budget=budget, store=None) as started:
-        return run_sync(answer(started))
+    with running(team, team.plan, runtime, address, budget=budget, store=None) as driver:
+        return run_sync(watched(driver.answer(Job(inputs)), driver, progress, by_calls))

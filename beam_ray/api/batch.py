@@ -6,21 +6,21 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Iterable
 
-from beam_ray.engine.runner import Answer, Job
+from beam_ray.core.trace import Job, Trace
 from beam_ray.models.ledger import Budget
 from beam_ray.search.driver import Driver
 
 MOST_WAITING = 4096  # answers held back behind a slow one
 
 
-async def answer_all(driver: Driver, jobs: Iterable[Job], budget: Budget, take: Callable[[Job, Answer], None]) -> None:
+async def answer_all(driver: Driver, jobs: Iterable[Job], budget: Budget, take: Callable[[Job, Trace], None]) -> None:
     await _Batch(driver, budget, take).run(jobs)
 
 
 class _Batch:
-    def __init__(self, driver: Driver, budget: Budget, take: Callable[[Job, Answer], None]) -> None:
+    def __init__(self, driver: Driver, budget: Budget, take: Callable[[Job, Trace], None]) -> None:
         self._driver, self._budget, self._take = driver, budget, take
-        self._queue: deque[tuple[Job, asyncio.Task[Answer]]] = deque()
+        self._queue: deque[tuple[Job, asyncio.Task[Trace]]] = deque()
         self._changed = asyncio.Event()
         self._failure: BaseException | None = None
         self._flying = self._width = 0
@@ -50,7 +50,7 @@ class _Batch:
             return False
         return not (self._budget and self._flying) or 0 < (self._flying + 1) * self._dearest <= self._left
 
-    def _landed(self, task: asyncio.Task[Answer]) -> None:
+    def _landed(self, task: asyncio.Task[Trace]) -> None:
         self._flying -= 1
         self._changed.set()
         if task.cancelled() or task.exception():

@@ -31,7 +31,7 @@ class Probe(NamedTuple):
 
 def probe_models(team: Team) -> list[Probe]:
     """One attempt, with no retry, for each model, endpoint and key. An execute_fn is never called."""
-    nodes = [node for node in (*team.speakers(team.plan), team.judge) if node and not node.execute_fn]
+    nodes = [node for node in (*team.nodes_for(team.plan), team.judge) if node and not node.execute_fn]
     prepare(nodes)
     users = defaultdict(list)
     for node in nodes:

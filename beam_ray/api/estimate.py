@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import reduce
 from statistics import fmean
 from typing import NamedTuple
 
@@ -69,7 +68,7 @@ def estimate(team: Team, plan: Plan, rows: Rows, passes: int = 1) -> Estimate:
     runs = rows.count
     if passes > 1:
         runs = (rows.count + PILOT_ROWS) * (passes + PASSES_FOR_REFERENCES * (not is_labelled))
-    functions = [node.id for node in team.speakers(plan) if node.execute_fn]
+    functions = [node.id for node in team.nodes_for(plan) if node.execute_fn]
     return Estimate(
         rows.count,
         len(calls) * rows.count,
@@ -117,5 +116,5 @@ def _most(node: AgentNode, usage: Usage) -> Cost:
 
 
 def _total(costs: list[Cost], times: int) -> Cost:
-    tokens, usd = reduce(Cost.plus, costs, Cost())
+    tokens, usd = Cost.total(costs)
     return Cost(tokens * times, usd * times)

@@ -12,10 +12,10 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from beam_ray.api.runtime import Runtime, on_ray
+from beam_ray.api.runtime import Runtime, on_ray, prepare
 from beam_ray.core.errors import CallFailed, InputError
 from beam_ray.core.plan import Plan
-from beam_ray.engine.runner import Answer, Job
+from beam_ray.core.trace import Job, Trace
 from beam_ray.programs.team.config import MAX_ROUNDS, BEAMConfig
 from beam_ray.programs.team.node import AgentNode
 from beam_ray.programs.team.storage import load_team, save_team
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     import numpy as np
     import torch
 
-    from beam_ray.search.distribution import EdgeDistribution
+    from beam_ray.search.distribution import PlanDistribution
 
 
 class AgentGraph:
@@ -50,7 +50,7 @@ class AgentGraph:
     def of(cls, team: Team, runtime: str | None = None) -> Self:
         """A graph that runs this team's plan."""
         graph = cls(team.config, runtime)
-        graph._written, graph._chosen = team, None if team.plan is team.full else team.plan
+        graph._written, graph._chosen = team, None if team.plan is team.base else team.plan
         return graph
 
     def save(self, path: str | Path) -> None:
@@ -94,7 +94,7 @@ class AgentGraph:
     @property
     def plan(self) -> Plan:
         """The team as written or the plan that was chosen for it, less what has been masked."""
-        return self._masked(self._chosen or self._written.full)
+        return self._masked(self._chosen or self._written.base)
 
     def adopt(self, plan: Plan) -> None:
         """Run this plan from now on, and sample no more."""
@@ -118,16 +118,16 @@ class AgentGraph:
         plan, log_probability = self._draw(num_rounds if rounds is None else rounds)
         return [_output(await self._answer(inputs, plan))], log_probability
 
-    def answer(self, inputs: Mapping[str, Any] | str) -> Answer:
+    def answer(self, inputs: Mapping[str, Any] | str) -> Trace:
         """Run the plan, with no sampling and no torch. The Answer has the output, the tokens and every turn."""
         return run_sync(self.aanswer(inputs))
 
-    async def aanswer(self, inputs: Mapping[str, Any] | str, *, label: str | None = "answer") -> Answer:
+    async def aanswer(self, inputs: Mapping[str, Any] | str, *, label: str | None = "answer") -> Trace:
         """`label` is the field that is kept from the agents."""
         _output(answer := await self._answer(inputs, self.plan, label))
         return answer
 
-    async def _answer(self, inputs: Mapping[str, Any] | str, plan: Plan, label: str | None = "answer") -> Answer:
+    async def _answer(self, inputs: Mapping[str, Any] | str, plan: Plan, label: str | None = "answer") -> Trace:
         values = {"task": inputs} if isinstance(inputs, str) else {k: v for k, v in inputs.items() if k != label}
         team = self._written
         team.check_inputs(values)
@@ -138,7 +138,8 @@ class AgentGraph:
         with self._starting:
             if remote not in self._running or self._running[remote][0].is_stale:
                 team = self._written
-                runtime = Runtime(team, self.runtime, nodes=[node for node in team.nodes if node is not team.judge])
+                prepare(nodes := [node for node in team.nodes if node is not team.judge])
+                runtime = Runtime(team, nodes, self.runtime)
                 self._running[remote] = runtime, weakref.finalize(self, runtime.close)
             return self._running[remote][0]
 
@@ -162,12 +163,12 @@ class AgentGraph:
     # Learning, for a training loop of one's own
 
     @cached_property
-    def distribution(self) -> EdgeDistribution:
-        from beam_ray.search.distribution import EdgeDistribution
+    def distribution(self) -> PlanDistribution:
+        from beam_ray.search.distribution import PlanDistribution
 
         # Two rounds at least, since `run` may be asked for more than the config has.
-        ground = self._written.wiring.plan(max(2, self.config.num_rounds), "majority")
-        return EdgeDistribution(ground, self.config.optimization)
+        widest = self._written.wiring.plan(max(2, self.config.num_rounds), "majority")
+        return PlanDistribution(self._written.space(self.config.optimization), widest, self.config.optimization)
 
     def get_trainable_parameters(self) -> list[torch.nn.Parameter]:
         return [self.distribution.logits[kind] for kind in sorted(self.config.optimization.cuts)]
@@ -181,7 +182,7 @@ class AgentGraph:
         for kind in self.config.optimization.cuts:
             self.distribution.prune(kind, rate)
         self._drawn = None
-        left = self._masked(self._chosen or self.distribution.ground)
+        left = self._masked(self._chosen or self.distribution.base)
         return torch.from_numpy(self._matrix(left, "spatial")), torch.from_numpy(self._matrix(left, "temporal"))
 
     def construct_spatial_connections(
@@ -189,30 +190,34 @@ class AgentGraph:
     ) -> torch.Tensor:
         """Sample the spatial edges of the next run, and return their log-probability."""
         threshold = threshold if thresh is None else thresh
-        self._drawn = self.distribution.sample(["spatial"], self.plan, temp or temperature, threshold)
+        self._drawn = self._sample(["spatial"], self.plan, temp or temperature, threshold)
         return self._drawn[1]
 
     def _draw(self, rounds: int | None) -> tuple[Plan, torch.Tensor]:
         import torch
 
         team, drawn, self._drawn = self._written, self._drawn, None
-        plan = self._chosen or team.full
+        plan = self._chosen or team.base
         if rounds not in (None, self.config.num_rounds):
             if not isinstance(rounds, int) or not 1 <= rounds <= MAX_ROUNDS:
                 raise InputError(f"num_rounds must be from 1 to {MAX_ROUNDS}, and it is {rounds!r}.")
-            if plan != team.full:
+            if plan != team.base:
                 raise InputError(f"this plan was chosen for {self.config.num_rounds} rounds. Leave num_rounds out.")
             plan, drawn = team.wiring.plan(rounds, plan.decision), None
         settings = self.config.optimization
         if drawn:
             return drawn
         if not self._chosen and (settings.optimize_spatial or settings.optimize_temporal):
-            return self.distribution.sample(settings.cuts, plan)
+            return self._sample(settings.cuts, plan)
         return self._masked(plan), torch.zeros(())
+
+    def _sample(self, kinds: Collection[str], plan: Plan, *how: Any) -> tuple[Plan, torch.Tensor]:
+        (drawn,), (log_probability,), _ = self.distribution.sample(kinds, 1, plan, *how)
+        return drawn, log_probability
 
     def _masked(self, plan: Plan) -> Plan:
         is_masked = "distribution" in self.__dict__ and not all(m.all() for m in self.distribution.masks.values())
-        return self.distribution.sample((), plan)[0] if is_masked else plan
+        return self._sample((), plan)[0] if is_masked else plan
 
     # Looking
 
@@ -256,7 +261,7 @@ class AgentGraph:
         return matrix
 
 
-def _output(answer: Answer) -> str:
+def _output(answer: Trace) -> str:
     if answer.output is None:
         replies = [turn.reply for turn in answer.turns]
         billed = sum(reply.prompt_tokens for reply in replies), sum(reply.completion_tokens for reply in replies)

@@ -6,19 +6,23 @@ import hashlib
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from pydantic import ValidationError
 
 from beam_ray.api.graph import AgentGraph
 from beam_ray.core.errors import InputError
-from beam_ray.data.cases import Case, distinct, read_cases
+from beam_ray.data.cases import Case, Examples, distinct, label_key, read_cases
+from beam_ray.data.clusters import representatives
 from beam_ray.models.ledger import Budget
-from beam_ray.programs.team.config import BEAMConfig, OptimizationConfig
+from beam_ray.programs.program import Program
+from beam_ray.programs.settings import OptimizationConfig
+from beam_ray.programs.team.config import BEAMConfig
 from beam_ray.programs.team.storage import explain, load_team, moved_to
 from beam_ray.programs.team.team import Team
 
 TeamSource = str | Path | BEAMConfig | AgentGraph | Team
+ProgramSource = TeamSource | Program
 DataSource = str | Path | Iterable[Mapping[str, Any]]
 
 
@@ -27,6 +31,10 @@ def team_from(source: TeamSource, base_url: str | None = None) -> Team:
         source = Team.build(source)
     team = source.team if isinstance(source, AgentGraph) else source if isinstance(source, Team) else load_team(source)
     return moved_to(team, base_url) if base_url else team
+
+
+def program_from(source: ProgramSource, base_url: str | None = None) -> Program:
+    return source if isinstance(source, Program) and not isinstance(source, Team) else team_from(source, base_url)
 
 
 def settings_from(given: Mapping[str, Any], team: Team | None = None) -> OptimizationConfig:
@@ -54,23 +62,23 @@ class Rows:
     """Checked cases, which can be read more than once. A file is streamed each time."""
 
     def __init__(
-        self, team: Team, data: DataSource, task_field: str | None = None, answer_field: str | None = None
+        self, program: Program, data: DataSource, task_field: str | None = None, answer_field: str | None = None
     ) -> None:
         self._fields = {"task_field": task_field, "answer_field": answer_field}
         self._data = data if isinstance(data, str | os.PathLike) else list(data)
         self.name = "the data" if isinstance(self._data, list) else str(data)
-        # A function may read a task or may not, so for a team with one the data decides.
-        self._need_task = self._offers_task() if team.fields is None else "task" in team.fields
+        # A function may read a task or may not, so for a program with one the data decides.
+        self._need_task = self._offers_task() if program.fields is None else "task" in program.fields
         self.count, content, checked = 0, hashlib.sha256(), set()
         for case in self:
             self.count += 1
             content.update(f"{case.key}{case.answer}\0".encode())
             try:
                 if (names := tuple(case.inputs)) not in checked:
-                    team.check_inputs(names)
+                    program.check_inputs(names)
                     checked.add(names)
-                if case.answer is not None and team.scorer:
-                    team.scorer.check_label(case.answer)
+                if case.answer is not None and program.scorer:
+                    program.scorer.check_label(case.answer)
             except InputError as error:
                 raise InputError(f"{self.name}, row {self.count}: {error}") from None
         self.signature = content.hexdigest()
@@ -85,24 +93,19 @@ class Rows:
             return False
 
 
-class Examples(NamedTuple):
-    """The cases that count as evidence: distinct, and all labelled or none."""
-
-    cases: list[Case]
-    duplicates: int
-    unlabelled: int  # left out, because others have labels
-    signature: str
-
-
 def examples_for(
-    team: Team, data: DataSource, task_field: str | None = None, answer_field: str | None = None
+    program: Program, data: DataSource, task_field: str | None = None, answer_field: str | None = None
 ) -> Examples:
-    rows = Rows(team, data, task_field, answer_field)
+    rows = Rows(program, data, task_field, answer_field)
     try:
-        cases = distinct(rows, team.fields)
+        cases = distinct(rows, program.fields)
     except InputError as error:
         raise InputError(f"{rows.name}: {error}") from None
     usable = [case for case in cases if case.answer is not None] or cases
-    if usable[0].answer is None and team.scorer and team.scorer.name == "contains":
+    if usable[0].answer is None and program.scorer and program.scorer.name == "contains":
         raise InputError(f"{rows.name}: the scorer contains needs an answer column. Add one, or use f1 or judge.")
-    return Examples(usable, rows.count - len(cases), len(cases) - len(usable), rows.signature)
+    unlabelled, fields = len(cases) - len(usable), program.fields
+    if usable[0].answer is not None:  # without labels, the baseline's answers will tell
+        texts = [" ".join(text for name, text in c.inputs.items() if not fields or name in fields) for c in usable]
+        usable = [usable[row] for row in representatives(texts, [label_key(case.answer or "") for case in usable])]
+    return Examples(usable, rows.count - len(usable) - unlabelled, unlabelled, rows.signature)

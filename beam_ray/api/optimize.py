@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 from beam_ray.api.inputs import (
     DataSource,
-    Examples,
     TeamSource,
     budget_of,
     digest,
@@ -19,10 +19,12 @@ from beam_ray.api.inputs import (
     team_from,
 )
 from beam_ray.api.progress import Watcher, watched
-from beam_ray.api.runtime import Runtime, prepare, running
+from beam_ray.api.runtime import prepare, running
 from beam_ray.api.workspace import Workspace, claim
 from beam_ray.core.errors import BeamRayError, InputError
-from beam_ray.programs.team.config import OptimizationConfig
+from beam_ray.data.cases import Examples
+from beam_ray.programs.program import Program
+from beam_ray.programs.settings import OptimizationConfig
 from beam_ray.programs.team.storage import save_team, team_to_json
 from beam_ray.programs.team.team import Team
 from beam_ray.report.content import build_report
@@ -31,7 +33,7 @@ from beam_ray.utils.files import read_json, write_json
 from beam_ray.utils.loops import run_sync
 
 if TYPE_CHECKING:
-    from beam_ray.search.driver import Status
+    from beam_ray.search.driver import Driver
     from beam_ray.search.finding import Finding
     from beam_ray.search.strategies import Training
 
@@ -59,8 +61,7 @@ def optimize(
     chosen = checked_settings(written, settings)
     examples = examples_for(written, data, task_field, answer_field)
     with claim_folder(Path(out), team, data) as workspace:
-        finding, status = find_plan(written, examples, chosen, workspace.store, runtime, address, progress)
-        report = build_report(written, examples, chosen, finding, status.spent, status.presumed)
+        finding, report = find_plan(written, examples, chosen, workspace.store, runtime, address, progress)
         return publish(workspace, written, finding, report, digest(examples.signature, chosen))
 
 
@@ -76,15 +77,36 @@ def claim_folder(out: Path, *sources: object) -> AbstractContextManager[Workspac
     return claim(out / "store", [out / name for name in RESULTS], paths_among(*sources))
 
 
-def search_runtime(
-    team: Team, settings: OptimizationConfig, store: Path, runtime: str | None, address: str | None
-) -> AbstractContextManager[Runtime]:
-    prepare(team.nodes, need_prices=settings.minimize == "cost")
-    return running(team, runtime, address, nodes=team.nodes, budget=budget_of(settings), store=store)
+def search_driver(
+    program: Program,
+    examples: Examples,
+    settings: OptimizationConfig,
+    store: Path,
+    runtime: str | None,
+    address: str | None,
+) -> AbstractContextManager[Driver]:
+    prepare(program.scored_nodes(program.base), need_prices=settings.minimize == "cost")
+    for caveat in caveats(program, examples, settings):
+        logging.getLogger("beam_ray").warning("Note: %s", caveat)
+    return running(program, program.base, runtime, address, budget=budget_of(settings), store=store)
+
+
+def caveats(program: Program, examples: Examples, settings: OptimizationConfig) -> list[str]:
+    """What is known before anything is spent."""
+    from beam_ray.evaluation.intervals import cases_needed
+
+    if not program.space(settings).has_alternatives():
+        return ["no cheaper plan is allowed by its shape and your settings, so a search will call no model."]
+    if (cases := len(examples.cases)) < (needed := cases_needed(0.0, settings.max_loss / 100)):
+        return [
+            f"{cases:,} distinct cases cannot show that a plan is within {settings.max_loss:g} points: that takes "
+            f"{needed:,} or more. Only a plan that is clearly better can be adopted."
+        ]
+    return []
 
 
 def find_plan(
-    team: Team,
+    program: Program,
     examples: Examples,
     settings: OptimizationConfig,
     store: Path,
@@ -92,14 +114,11 @@ def find_plan(
     address: str | None = None,
     progress: Watcher | None = None,
     training: Training | None = None,
-) -> tuple[Finding, Status]:
-    async def find(started: Runtime) -> tuple[Finding, Status]:
-        driver = started.driver
-        finding = await watched(driver.search(examples.cases, settings, training), driver, progress)
-        return finding, await driver.status()
-
-    with search_runtime(team, settings, store, runtime, address) as started:
-        return run_sync(find(started))
+) -> tuple[Finding, dict[str, Any]]:
+    """The finding, and its report."""
+    with search_driver(program, examples, settings, store, runtime, address) as driver:
+        finding = run_sync(watched(driver.search(examples.cases, settings, training), driver, progress))
+        return finding, build_report(program, examples, settings, finding, run_sync(driver.status()))
 
 
 def publish(

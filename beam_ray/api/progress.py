@@ -7,7 +7,8 @@ from collections.abc import Awaitable, Callable
 from typing import NamedTuple, TypeVar
 
 from beam_ray.core.usage import Cost
-from beam_ray.search.driver import Driver, Status
+from beam_ray.evaluation.executor import Status
+from beam_ray.search.driver import Driver
 
 T = TypeVar("T")
 

@@ -21,12 +21,13 @@ from beam_ray.api.inputs import (
     team_from,
 )
 from beam_ray.api.progress import Progress, Watcher, watched
-from beam_ray.api.runtime import Runtime, running
+from beam_ray.api.runtime import running
 from beam_ray.api.workspace import claim
 from beam_ray.core.errors import InputError
+from beam_ray.core.trace import Job, Trace
 from beam_ray.core.usage import Cost
-from beam_ray.engine.runner import Answer, Job
-from beam_ray.search.driver import Status
+from beam_ray.evaluation.executor import Status
+from beam_ray.search.driver import Driver
 from beam_ray.utils.files import replacing
 from beam_ray.utils.loops import run_sync
 
@@ -76,37 +77,39 @@ def run(
     rows = Rows(loaded, data, task_field, answer_field)
     if out.exists() and not out.is_file():
         raise InputError(f"--out: {out} is not a file. Name one, such as answers.jsonl.")
-    nodes = loaded.speakers(loaded.plan) + ([loaded.judge] if loaded.judge else [])
-    signature = digest(rows.signature, loaded.plan.edges, loaded.plan.stop, [node.signature for node in nodes])
+    nodes = loaded.scored_nodes(loaded.plan)
+    signature = digest(
+        rows.signature, loaded.plan.to_json([role.name for role in loaded.roles]), [node.signature for node in nodes]
+    )
 
-    def count(answer: Answer) -> None:
+    def count(answer: Trace) -> None:
         summary.rows += 1
         summary.tokens += answer.cost.tokens
         summary.paid = summary.paid.plus(answer.paid)
         summary.scored += answer.score is not None
         summary.total_score += answer.score or 0.0
         summary.first_error = summary.first_error or answer.error
-        if answer.failed_agent:
-            summary.failures[answer.failed_agent] += 1
-        summary.over_budget += bool(answer.error and not answer.failed_agent)
-        for call, reply, _ in answer.turns:
+        if answer.failed_role:
+            summary.failures[answer.failed_role] += 1
+        summary.over_budget += bool(answer.error and not answer.failed_role)
+        for _, role, reply, *_ in answer.turns:
             if reply.cut:
-                summary.cut[loaded.node(call).id] += 1
+                summary.cut[role] += 1
             if reply.estimated:
-                summary.unmetered.add(loaded.node(call).id)
+                summary.unmetered.add(role)
 
     def by_rows(status: Status) -> Progress:
         return Progress(f"{summary.rows:,} of {rows.count:,} rows", summary.rows / rows.count, status.spent)
 
-    async def answer_rows(started: Runtime, file: TextIO) -> None:
-        driver, (asked, answered) = started.driver, itertools.tee(rows)
+    async def answer_rows(driver: Driver, file: TextIO) -> None:
+        asked, answered = itertools.tee(rows)
         write = row_writer(file, out.suffix, (column for case in rows for column in case.rest))
 
-        def take(job: Job, answer: Answer) -> None:
+        def take(job: Job, answer: Trace) -> None:
             write(row_of(loaded, job, answer), next(answered).rest)
             count(answer)
 
-        await watched(answer_all(driver, map(Job.of, asked), budget, take), driver, progress, by_rows)
+        await watched(answer_all(driver, (case.job() for case in asked), budget, take), driver, progress, by_rows)
         status = await driver.status()
         summary.spent, summary.presumed = status.spent, status.presumed
 
@@ -114,7 +117,7 @@ def run(
         claim(out.with_name(f"{out.name}.store"), [out], paths_among(team, data)) as workspace,
         replacing(out) as file,
     ):
-        with running(loaded, runtime, address, nodes=nodes, budget=budget, store=workspace.store) as started:
-            run_sync(answer_rows(started, file))
+        with running(loaded, loaded.plan, runtime, address, budget=budget, store=workspace.store) as driver:
+            run_sync(answer_rows(driver, file))
         summary.previous = workspace.make_way(signature)
     return summary

@@ -1,19 +1,20 @@
-"""Where a team runs: on Ray or in this process."""
+"""Where a program runs: on Ray or in this process."""
 
 from __future__ import annotations
 
 import asyncio
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Self, cast
+from typing import cast
 
 from beam_ray.core.errors import BeamRayError, InputError
+from beam_ray.core.plan import Plan
 from beam_ray.models.ledger import Budget
+from beam_ray.programs.program import Program
 from beam_ray.programs.team.node import AgentNode
-from beam_ray.programs.team.team import Team
 from beam_ray.search.driver import Driver
 from beam_ray.utils.loops import PerLoop, run_sync
 
@@ -38,31 +39,28 @@ def ensure_ray() -> None:
 
 
 class Runtime:
-    """A team that is ready to answer. `nodes` are those that will be called: by default, what its plan needs.
+    """A program that is ready to answer. `nodes` are those that will be called.
 
     Without a store or a budget it serves any number of event loops. With either, it serves one.
     """
 
     def __init__(
         self,
-        team: Team,
+        program: Program,
+        nodes: Sequence[AgentNode],
         runtime: str | None = None,
-        *,
-        nodes: Sequence[AgentNode] | None = None,
-        budget: Budget | None = None,
+        budget: Budget = Budget(),  # noqa: B008
         store: Path | None = None,
     ) -> None:
-        nodes, budget = team.speakers(team.plan) if nodes is None else nodes, budget or Budget()
-        prepare(nodes, need_prices=budget.usd is not None)
         self._remote, self._stateful = None, None
         if on_ray(runtime):
             from beam_ray.actors.driver import RemoteDriver
 
             ensure_ray()
-            self._remote = RemoteDriver(team, nodes, budget, store and store.absolute())
+            self._remote = RemoteDriver(program, nodes, budget, store and store.absolute())
         elif store or budget:
-            self._stateful = Driver(team, budget, store)
-        self._stateless = PerLoop(partial(Driver, team, budget))
+            self._stateful = Driver(program, budget, store)
+        self._stateless = PerLoop(partial(Driver, program, budget))
         self._has_store = store is not None
 
     @property
@@ -81,12 +79,6 @@ class Runtime:
                 run_sync(asyncio.wait_for(self.driver.close(), 5))
         if self._remote and not self.is_stale:
             self._remote.kill()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
 
 def prepare(nodes: Sequence[AgentNode], need_prices: bool = False) -> None:
@@ -108,19 +100,15 @@ def prepare(nodes: Sequence[AgentNode], need_prices: bool = False) -> None:
 
 @contextmanager
 def running(
-    team: Team,
-    runtime: str | None,
-    address: str | None = None,
-    *,
-    nodes: Sequence[AgentNode],
-    budget: Budget,
-    store: Path | None,
-) -> Iterator[Runtime]:
-    """A Runtime for one command. A cluster that it had to start or join is left again at the end."""
+    program: Program, plan: Plan, runtime: str | None, address: str | None, *, budget: Budget, store: Path | None
+) -> Iterator[Driver]:
+    """A driver for this plan or parts of it. A cluster that it started or joined is left at the end."""
+    nodes = program.scored_nodes(plan) if store else program.nodes_for(plan)
     prepare(nodes, need_prices=budget.usd is not None)  # before Ray takes seconds to start
+    remote = on_ray(runtime or ("ray" if address else None)) and program.runs_on_ray
     with ExitStack() as stack:
-        if on_ray(runtime or ("ray" if address else None)):
+        if remote:
             from beam_ray.actors.cluster import connected
 
             stack.enter_context(connected(address))
-        yield stack.enter_context(Runtime(team, runtime, nodes=nodes, budget=budget, store=store))
+        yield stack.enter_context(closing(Runtime(program, nodes, "ray" if remote else "local", budget, store))).driver

@@ -12,23 +12,24 @@ from pydantic import Field, ValidationError, field_validator
 
 from beam_ray.api.inputs import (
     DataSource,
-    Examples,
     TeamSource,
     budget_of,
     digest,
     examples_for,
     team_from,
 )
-from beam_ray.api.optimize import checked_settings, claim_folder, publish, search_runtime
+from beam_ray.api.optimize import checked_settings, claim_folder, publish, search_driver
 from beam_ray.api.progress import Progress, Watcher, by_budget, watched
 from beam_ray.core.errors import BeamRayError, InputError
+from beam_ray.data.cases import Examples
+from beam_ray.evaluation.executor import Status
 from beam_ray.models.config import Settings
-from beam_ray.programs.team.config import OptimizationConfig
+from beam_ray.programs.settings import OptimizationConfig
 from beam_ray.programs.team.storage import explain
 from beam_ray.programs.team.team import Team
 from beam_ray.programs.team.yaml_file import read_yaml
 from beam_ray.report.content import build_report
-from beam_ray.search.driver import Driver, Status
+from beam_ray.search.driver import Driver
 from beam_ray.search.sweep.ranges import Ranges
 from beam_ray.utils.loops import run_sync
 
@@ -89,11 +90,11 @@ def sweep(
     ranges = Ranges.of((read_yaml(space) if isinstance(space, str | Path) else space) or {}, chosen)
     examples = examples_for(written, data, task_field, answer_field)
     with claim_folder(Path(out), team, data, space) as workspace:
-        with search_runtime(written, chosen, workspace.store, "ray", address) as started:
+        with search_driver(written, examples, chosen, workspace.store, "ray", address) as driver:
             running = _Sweep(written, examples, chosen, ranges, options, workspace.folder / "sweeps")
-            finding = run_sync(watched(running.find(started.driver), started.driver, progress, running.progress))
-            status = run_sync(started.driver.status())
-        report = build_report(written, examples, chosen, finding, status.spent, status.presumed)
+            finding = run_sync(watched(running.find(driver), driver, progress, running.progress))
+            status = run_sync(driver.status())
+        report = build_report(written, examples, chosen, finding, status)
         report["warnings"] += running.warnings
         return publish(workspace, written, finding, report, digest(examples.signature, chosen, ranges))
 
@@ -110,7 +111,7 @@ class _Sweep:
     ) -> None:
         self._team, self._examples, self._settings = team, examples, settings
         self._ranges, self._options, self._folder = ranges, options, folder
-        self._phase = "measuring the team as written"
+        self._phase = "measuring the original"
         self.warnings: list[str] = []
 
     def progress(self, status: Status) -> Progress:
@@ -123,17 +124,15 @@ class _Sweep:
         from beam_ray.actors.journal import Journal
         from beam_ray.actors.parameter_server import start_parameter_server
         from beam_ray.actors.trials import run_trials
-        from beam_ray.search.evaluator import Evaluator
-        from beam_ray.search.run import prepare
-        from beam_ray.search.space import Space
+        from beam_ray.evaluation.evaluator import Evaluator
+        from beam_ray.search.stages import prepare
+        from beam_ray.search.sweep.allocation import Allocation
         from beam_ray.search.sweep.final import final
-        from beam_ray.search.sweep.funds import Funds
 
         team, settings, options = self._team, self._settings, self._options
         check_gpus(options.gpus_per_trial)
-        evaluator = Evaluator(driver, Space.of(team, settings), self._examples.cases, settings, budget_of(settings))
-        await prepare(evaluator)
-        if not evaluator.evidence.paired(team.full):  # the budget did not even cover that
+        evaluator = Evaluator(driver, team.space(settings), self._examples.cases, settings, budget_of(settings))
+        if not await prepare(evaluator):
             finding = await final(evaluator, [])
             finding.notes["trials"] = []
             return finding
@@ -141,15 +140,17 @@ class _Sweep:
         self._phase = "running trials"
         cases = [(case.key, label) for case, label in zip(evaluator.cases, evaluator.labels, strict=True)]
         signature = digest(evaluator.space.fingerprint, cases[: evaluator.size], settings, self._ranges, options.merge)
-        journal = Journal(self._folder / signature[:16], team, settings)
-        funds = Funds.of(evaluator, options.trials)
-        funds = funds._replace(trials=max(funds.trials, len(journal.entries)))  # those that were begun count
+        journal = Journal(self._folder / signature[:16], team, evaluator.evidence.objective)
+        allocation = Allocation.of(evaluator, options.trials)
+        allocation = allocation._replace(
+            trials=max(allocation.trials, len(journal.entries))
+        )  # those that were begun count
         with ExitStack() as stack:
             if server := start_parameter_server(journal.folder / "pushes.jsonl") if options.merge else None:
                 stack.callback(ray.kill, server)
             evaluator.width = options.tasks_per_trial
             self.warnings += await run_trials(
-                evaluator, server, self._ranges, funds, journal, options.concurrency, options.gpus_per_trial
+                evaluator, server, self._ranges, allocation, journal, options.concurrency, options.gpus_per_trial
             )
             evaluator.width = None
         entries = list(journal.entries.values())

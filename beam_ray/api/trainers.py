@@ -14,10 +14,10 @@ from beam_ray.api.optimize import find_plan
 from beam_ray.core.errors import InputError
 from beam_ray.data.cases import as_text
 from beam_ray.data.scorers import get_scorer
-from beam_ray.programs.team.config import BEAMConfig, StrategyName
-from beam_ray.programs.team.storage import plan_from_json, plan_to_json
+from beam_ray.programs.settings import StrategyName
+from beam_ray.programs.team.config import BEAMConfig
+from beam_ray.programs.team.storage import plan_from_json
 from beam_ray.programs.team.team import Team
-from beam_ray.report.content import build_report
 from beam_ray.utils.files import check_format, read_json, write_json
 
 FORMAT, FORMAT_VERSION = "beam-ray strategy", 1
@@ -55,14 +55,13 @@ class Trainer:
         training = Training(epochs, batch_size, logits=self.graph.distribution.state())
         with tempfile.TemporaryDirectory(prefix="beam-ray-") as scratch:
             store, runtime = Path(scratch) / "replies.sqlite", self.runtime or self.graph.runtime
-            finding, status = find_plan(team, examples, settings, store, runtime, training=training)
+            finding, report = find_plan(team, examples, settings, store, runtime, training=training)
         self.graph.distribution.restore(finding.logits or {})
         self.graph.adopt(finding.plan)
-        report = build_report(team, examples, settings, finding, status.spent, status.presumed)
         return report | {
             "final_accuracy": (report["lean"] or {}).get("score", 0.0) / 100,
-            "edges_pruned": len(set(team.full.edges) - set(finding.plan.edges)),
-            "calls_dropped": len(team.full.reads) - len(finding.plan.reads),
+            "edges_pruned": len(set(team.base.edges) - set(finding.plan.edges)),
+            "calls_dropped": len(team.base.reads) - len(finding.plan.reads),
         }
 
     async def run(self, inputs: Mapping[str, Any] | str) -> tuple[str, dict[str, Any]]:
@@ -73,13 +72,11 @@ class Trainer:
 
     def save(self, path: str | Path) -> None:
         """The logits, the masks and the plan. The team itself stays in your code."""
-        from beam_ray.search.distribution import name_of
-
         team, distribution = self.graph.team, self.graph.distribution
-        names, kept = [node.id for node in team.members], {name_of(edge) for edge in team.plan.messages}
-        masks = {name: int(name in kept) for name in map(name_of, sorted(team.full.messages))}
+        names, kept = [node.id for node in team.members], {edge.name for edge in team.plan.messages}
+        masks = {edge.name: int(edge.name in kept) for edge in sorted(team.base.messages)}
         content = {"strategy": self.name, "agents": names, "rounds": team.config.num_rounds}
-        content |= {"logits": distribution.state(), "masks": masks, "plan": plan_to_json(team.plan, names)}  # type: ignore[dict-item]
+        content |= {"logits": distribution.state(), "masks": masks, "plan": team.plan.to_json(names)}  # type: ignore[dict-item]
         write_json(path, {"format": FORMAT, "format_version": FORMAT_VERSION} | content)
 
     def load(self, path: str | Path) -> None:

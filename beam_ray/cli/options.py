@@ -17,7 +17,9 @@ BudgetTokens = Annotated[int | None, Option(min=1, help="The most tokens that al
 BudgetUsd = Annotated[float | None, Option(help="The same, in dollars.")]
 MaxLoss = Annotated[float | None, Option(help="The loss, in points, that the evidence must rule out.  [default: 5]")]
 MaxDepth = Annotated[int | None, Option(min=1, help="The longest chain of calls that the lean team may have.")]
-Minimize = Annotated[Literal["tokens", "cost"] | None, Option(help="[default: tokens]")]
+Minimize = Annotated[
+    Literal["tokens", "cost"] | None, Option(help="[default: cost where every price is known, or else tokens]")
+]
 Seed = Annotated[int | None, Option(min=0, help="[default: 0]")]
 Runtime = Annotated[Literal["ray", "local"], Option(help="Ray actors, or this process alone.")]
 Address = Annotated[str | None, Option(help="The Ray cluster to join. Without one, or RAY_ADDRESS, one is started.")]

@@ -40,7 +40,7 @@ def optimize(
     if dry_run:
         loaded = inputs.team_from(team, base_url)
         rows = inputs.Rows(loaded, data, task_field, answer_field)
-        terminal.say(*wording.of_estimate(estimate.estimate(loaded, loaded.full, rows, passes=3)))
+        terminal.say(*wording.of_estimate(estimate.estimate(loaded, loaded.base, rows, passes=3)))
         return
     with terminal.progress_display() as progress:
         report = command.optimize(progress=progress, **given)

@@ -11,7 +11,7 @@ from beam_ray.core.errors import BeamRayError
 
 if TYPE_CHECKING:
     from beam_ray.api.check import Probe
-    from beam_ray.api.inputs import Examples
+    from beam_ray.data.cases import Examples
 
 Topology = Literal["full_connected", "debate", "chain", "star", "layered", "random"]
 
@@ -50,11 +50,10 @@ def check(
     from beam_ray.api import inputs
     from beam_ray.api.check import probe_models
     from beam_ray.cli import terminal
-    from beam_ray.report.content import describe
 
     loaded = inputs.team_from(team, base_url)
-    terminal.say(f"ok      {team}: {describe(loaded, loaded.plan)}")
-    if idle := [node.id for agent, node in enumerate(loaded.members) if agent not in loaded.full.agents]:
+    terminal.say(f"ok      {team}: {loaded.describe(loaded.plan)}")
+    if idle := [node.id for agent, node in enumerate(loaded.members) if agent not in loaded.base.agents]:
         terminal.say(f"note    never called, as no reply of theirs reaches the decision: {', '.join(idle)}")
     if data:
         examples = inputs.examples_for(loaded, data, task_field, answer_field)

@@ -41,7 +41,7 @@ def sweep(
     if dry_run:
         loaded = inputs.team_from(team, base_url)
         rows = inputs.Rows(loaded, data, task_field, answer_field)
-        terminal.say(*wording.of_estimate(estimate.estimate(loaded, loaded.full, rows, passes=5)))
+        terminal.say(*wording.of_estimate(estimate.estimate(loaded, loaded.base, rows, passes=5)))
         return
     with terminal.progress_display() as progress:
         report = command.sweep(progress=progress, **given)

@@ -9,7 +9,7 @@ from typing import Any
 
 from beam_ray.api.estimate import TYPICAL_REPLY, Estimate
 from beam_ray.api.run import RunSummary
-from beam_ray.report.summary import money, points, possible_loss
+from beam_ray.report.summary import by_class, failed_runs, money, points, possible_loss
 
 
 def of_search(report: dict[str, Any], out: Path) -> list[str]:
@@ -70,7 +70,7 @@ def of_comparison(result: dict[str, Any]) -> list[str]:
     verdicts = {
         "better": "B is better than A.",
         "as_good": "B is as good as A.",
-        "worse": "B is worse than A.",
+        "worse": f"B is worse than A: {result['fault']}." if result["fault"] else "B is worse than A.",
         "undecided": f"These cases cannot rule out that B is over {result['max_loss']:g} points worse than A.",
     }
     metric = "Agreement with A" if result["metric"] == "agreement" else "Accuracy"
@@ -79,13 +79,12 @@ def of_comparison(result: dict[str, Any]) -> list[str]:
         verdicts[result["verdict"]],
         f"{metric} on {result['cases']:,} cases is {scores['b']:.1f} against {scores['a']:.1f}: {points(gain)}.",
         possible_loss(gain),
-        f"An answer takes {tokens['b']:,.0f} tokens against {tokens['a']:,.0f}.",
+        *by_class(result["classes"]),
+        f"An answer takes {money(tokens['b'], result['usd']['b'])} against {money(tokens['a'], result['usd']['a'])}.",
         f"The comparison spent {money(result['spent_tokens'], result['spent_usd'])}.",
         *_presumed(result["presumed_tokens"], result["presumed_usd"]),
     ]
-    return lines + [
-        f"Note: {count:,} runs were left out, as {agent} failed." for agent, count in result["failures"].items()
-    ]
+    return lines + ([f"Note: {failed_runs(result['failures'])}"] if result["failures"] else [])
 
 
 def of_estimate(estimate: Estimate) -> list[str]:

@@ -1,9 +1,9 @@
-"""A plan says which part of a team runs."""
+"""A plan says what happens at each role of a program and, for a team, which calls and messages run."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from graphlib import TopologicalSorter
@@ -13,13 +13,27 @@ Decision = Literal["reference", "majority", "direct"]
 
 
 class Call(NamedTuple):
-    """One agent's turn in one round. Both count from 0."""
+    """One role's turn: in a team, an agent's in one round. Both count from 0."""
 
     round: int
     agent: int
 
+    @property
+    def kind(self) -> str:
+        return "call"
+
+    @property
+    def name(self) -> str:
+        """Of its logit."""
+        return f"call {self.agent}@{self.round}"
+
+    def label(self, roles: Sequence[str]) -> str:
+        """As files show it."""
+        return DECIDER_ID if self == DECISION else f"{roles[self.agent]}@{self.round + 1}"
+
 
 DECISION = Call(-1, -1)  # the target of the decision's inputs, and under `reference` a call of its own
+DECIDER_ID = "(decision)"
 
 
 class Edge(NamedTuple):
@@ -34,8 +48,22 @@ class Edge(NamedTuple):
             return "decision"
         return "spatial" if self.source.round == self.target.round else "temporal"
 
+    @property
+    def agent(self) -> int:
+        return self.source.agent
 
-class Stop(NamedTuple):
+    @property
+    def name(self) -> str:
+        """Of its logit. The messages from one agent to another share one over all rounds."""
+        if self.target == DECISION:
+            return f"decision {self.agent}@{self.source.round}"
+        return f"{self.kind} {self.agent}>{self.target.agent}"
+
+
+Part = Call | Edge  # what a plan may do without
+
+
+class StoppingRule(NamedTuple):
     """Ask the panel in order, and answer as soon as one answer is `lead` votes ahead. Failing that, decide as usual."""
 
     panel: tuple[Call, ...]
@@ -44,17 +72,21 @@ class Stop(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    """Immutable and hashable. Messages that cannot reach the decision are dropped, so equal behaviour is equal."""
+    """Immutable and hashable. The empty plan is the program as written.
 
-    messages: frozenset[Edge]
-    heard: tuple[Call, ...]  # what the decision reads; a tied vote goes to the earliest
-    decision: Decision
-    stop: Stop | None = None
+    Messages that cannot reach the decision are dropped, so plans that behave alike are equal.
+    """
+
+    messages: frozenset[Edge] = frozenset()
+    heard: tuple[Call, ...] = ()  # what the decision reads; a tied vote goes to the earliest
+    decision: Decision = "direct"
+    stop: StoppingRule | None = None
+    skipped: frozenset[str] = frozenset()  # roles that give their stand-in
     # Every call that may run, each after those that it reads.
     reads: dict[Call, tuple[Call, ...]] = field(init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
-        if not self.heard or (self.decision == "direct" and len(self.heard) > 1):
+        if len(self.heard) > 1 if self.decision == "direct" else not self.heard:
             raise ValueError("the decision must read a call, and a direct one reads exactly one")
         if self.stop and not 1 <= self.stop.lead <= len(self.stop.panel):
             raise ValueError("the lead must be between 1 and the size of the panel")
@@ -72,7 +104,31 @@ class Plan:
         self.__dict__["messages"] = frozenset(edge for edge in self.messages if edge.target in reads)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Plan, (self.messages, self.heard, self.decision, self.stop)
+        return Plan, (self.messages, self.heard, self.decision, self.stop, self.skipped)
+
+    def to_json(self, roles: Sequence[str]) -> dict[str, Any]:
+        def listed(calls: Iterable[Call]) -> list[str]:
+            return [call.label(roles) for call in calls]
+
+        calls = {
+            "calls": {call.label(roles): listed(reads) for call, reads in self.reads.items()},
+            "decision": self.decision,
+            "heard": listed(self.heard),
+            "stop": self.stop and {"panel": listed(self.stop.panel), "lead": self.stop.lead},
+        }
+        return (calls if self.heard else {}) | ({"skipped": sorted(self.skipped)} if self.skipped else {})
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any], roles: Sequence[str], rounds: int = 1) -> Plan:
+        """What does not fit raises LookupError, TypeError, AttributeError or ValueError."""
+        skipped = frozenset(roles[roles.index(name)] for name in saved.get("skipped", ()))
+        if saved.keys() <= {"skipped"}:
+            return cls(skipped=skipped)
+        every = [Call(number, agent) for agent in range(len(roles)) for number in range(rounds)]
+        call = {each.label(roles): each for each in every}.__getitem__
+        messages = frozenset(Edge(call(a), call(b)) for b, sources in saved["calls"].items() for a in sources)
+        stop = saved["stop"] and StoppingRule(tuple(map(call, saved["stop"]["panel"])), saved["stop"]["lead"])
+        return cls(messages, tuple(map(call, saved["heard"])), saved["decision"], stop, skipped)
 
     @cached_property
     def edges(self) -> tuple[Edge, ...]:
@@ -87,6 +143,12 @@ class Plan:
     @cached_property
     def agents(self) -> frozenset[int]:
         return frozenset(call.agent for call in self.reads)
+
+    @cached_property
+    def speakers(self) -> frozenset[int]:
+        """The agents whose reply may be the output."""
+        last = (DECISION,) if self.decision == "reference" else self.heard
+        return frozenset(call.agent for call in (*last, *(self.stop.panel if self.stop else ())))
 
     @cached_property
     def polls_its_voters(self) -> bool:
@@ -115,7 +177,7 @@ class Plan:
         for wave in waves:
             for call in self.needed_for(wave):
                 ends.setdefault(call, max([now, *(ends[source] for source in self.reads[call])]) + 1)
-            now = max(ends.values())
+            now = max(ends.values(), default=0)
         return now + (self.decision == "reference")
 
     def needed_for(self, calls: tuple[Call, ...]) -> list[Call]:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
+from functools import reduce
 from typing import NamedTuple
 
 
@@ -37,6 +39,10 @@ class Cost(NamedTuple):
 
     def plus(self, other: Cost) -> Cost:
         return Cost(self.tokens + other.tokens, self.usd + other.usd)
+
+    @classmethod
+    def total(cls, costs: Iterable[Cost]) -> Cost:
+        return reduce(cls.plus, costs, cls())
 
     @property
     def dollars(self) -> float | None:

@@ -8,9 +8,11 @@ import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from beam_ray.core.errors import InputError
+from beam_ray.core.plan import Plan
+from beam_ray.core.trace import Job
 from beam_ray.data.columns import Columns, Layout
 from beam_ray.data.files import NESTING_LIMIT, read_rows
 from beam_ray.data.numerals import plain_number
@@ -39,6 +41,18 @@ class Case:
     def values(self) -> dict[str, Any]:
         """The inputs as a Python function expects them: a number in the row is still a number."""
         return self.typed or self.inputs
+
+    def job(self, plan: Plan | None = None) -> Job:
+        return Job(self.values, self.key, plan, label=self.answer)
+
+
+class Examples(NamedTuple):
+    """The cases that count as evidence: distinct, and all labelled or none."""
+
+    cases: list[Case]
+    duplicates: int
+    unlabelled: int  # left out, because others have labels
+    signature: str
 
 
 def read_cases(
@@ -86,7 +100,7 @@ def distinct(cases: Iterable[Case], fields: Collection[str] | None = None) -> li
             continue
         if kept.answer is None:
             seen[identity] = number, case
-        elif _label_key(kept.answer) != _label_key(case.answer):
+        elif label_key(kept.answer) != label_key(case.answer):
             task = read.get("task") or " ".join(read.values())
             raise InputError(
                 f"cases {first} and {number} ask the same ({task[:80]!r}) but have different answers, "
@@ -95,7 +109,7 @@ def distinct(cases: Iterable[Case], fields: Collection[str] | None = None) -> li
     return [case for _, case in seen.values()]
 
 
-def _label_key(label: str) -> str:
+def label_key(label: str) -> str:
     return plain_number(label) or " ".join(label.casefold().split())
 
 

@@ -9,10 +9,15 @@ agents:
   - name: historian
     llm: {factory: "beam_ray.demo.members:Historian"}
     system_prompt: Describe the customer.
-  - name: accountant
-    count: 3
+  - name: accountant_1
     llm: {factory: "beam_ray.demo.members:Accountant"}
-    system_prompt: Work out the total.
+    system_prompt: Work out the total in your head.
+  - name: accountant_2
+    llm: {factory: "beam_ray.demo.members:Accountant"}
+    system_prompt: Work out the total on paper.
+  - name: accountant_3
+    llm: {factory: "beam_ray.demo.members:Accountant"}
+    system_prompt: Work out the total from the ledger.
 num_rounds: 2
 topology: full_connected
 decision_method: reference

@@ -13,7 +13,8 @@ from typing import Any
 from beam_ray.api.runtime import prepare
 from beam_ray.core.errors import BudgetExhausted, CallFailed, InputError
 from beam_ray.core.messages import Request
-from beam_ray.engine.runner import Job, Runner
+from beam_ray.core.trace import Job
+from beam_ray.evaluation.executor import Executor
 from beam_ray.keyed.config import AgentConfig
 from beam_ray.keyed.context import ActivationInput, CallRequest
 from beam_ray.keyed.provider import provider_of
@@ -33,8 +34,8 @@ class ModelClients:
         self.store, self.stack = store, Stack(Budget(config.budget_tokens, config.budget_usd), store)
         self.in_flight: set[asyncio.Task[LlmResponse]] = set()
         self._provider = provider_of(config.provider_factory, self.stack) if config.provider_factory else None
-        self._runners = {
-            name: Runner(_team(name, source, need_prices), self.stack) for name, source in config.teams.items()
+        self._executors = {
+            name: Executor(_team(name, source, need_prices), self.stack) for name, source in config.teams.items()
         }
 
     @classmethod
@@ -57,12 +58,12 @@ class ModelClients:
         return LlmResponse(reply.text, reply.tokens, reply.cut)
 
     async def ask_team(self, name: str, inputs: dict[str, Any], scope: str) -> LlmResponse:
-        if (runner := self._runners.get(name)) is None:
-            raise InputError(f"call_team: {name!r} is not in AgentConfig.teams, which has {list(self._runners)}.")
-        runner.team.check_inputs(inputs)
-        answer = await runner.answer(Job(inputs, scope=scope))
+        if (executor := self._executors.get(name)) is None:
+            raise InputError(f"call_team: {name!r} is not in AgentConfig.teams, which has {list(self._executors)}.")
+        executor.program.check_inputs(inputs)
+        answer = await executor.answer(Job(inputs, scope))
         if answer.output is None:
-            raise (CallFailed if answer.failed_agent else BudgetExhausted)(str(answer.error))
+            raise (CallFailed if answer.failed_role else BudgetExhausted)(str(answer.error))
         cut = any(turn.reply.cut for turn in answer.turns)
         return LlmResponse(answer.output, answer.cost.tokens, cut, answer.prediction)
 
@@ -73,7 +74,7 @@ def _team(name: str, source: Any, need_prices: bool) -> Team:
     if not isinstance(source, TeamSource):
         raise InputError(f"teams[{name!r}]: expected a team's file, an AgentGraph or a BEAMConfig.")
     team = team_from(source)
-    prepare(team.speakers(team.plan), need_prices)
+    prepare(team.nodes_for(team.plan), need_prices)
     return team
 
 

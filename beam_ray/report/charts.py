@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from beam_ray.programs.team.team import DECIDER_ID
+from beam_ray.core.plan import DECIDER_ID
 from beam_ray.report.summary import Report
 
 MOST_MESSAGES = 500

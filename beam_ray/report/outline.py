@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from beam_ray.core.plan import Call
 from beam_ray.programs.team.team import Team
-from beam_ray.report.content import describe
 
 
 def outline(team: Team) -> list[str]:
@@ -13,7 +12,7 @@ def outline(team: Team) -> list[str]:
     def listed(calls: tuple[Call, ...]) -> str:
         return ", ".join(map(team.name, calls))
 
-    lines = [f"The team makes {describe(team, plan)}.", f"Its longest chain of calls is {plan.depth}."]
+    lines = [f"The team makes {team.describe(plan)}.", f"Its longest chain of calls is {plan.depth}."]
     for number in sorted({call.round for call in plan.reads}):
         lines += ["", f"Round {number + 1}"]
         for call in (call for call in sorted(plan.reads) if call.round == number):

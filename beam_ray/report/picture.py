@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from beam_ray.core.plan import DECISION, Call, Edge, Plan, Stop
+from beam_ray.core.plan import DECISION, Call, Edge, Plan
 from beam_ray.report.summary import Report
 
 ROW, COLUMN, TOP, RADIUS = 30, 76, 40, 7
@@ -58,10 +58,7 @@ class _Grid:
         self._column = COLUMN if rounds > 2 else COLUMN + 28
 
     def plan(self, saved: dict[str, Any]) -> Plan:
-        call = {name: call for call, name in self._names.items()}.__getitem__
-        messages = frozenset(Edge(call(a), call(b)) for b, sources in saved["calls"].items() for a in sources)
-        stop = saved["stop"] and Stop(tuple(map(call, saved["stop"]["panel"])), saved["stop"]["lead"])
-        return Plan(messages, tuple(map(call, saved["heard"])), saved["decision"], stop)
+        return Plan.from_json(saved, self._agents, self._rounds)
 
     def draw(self, plan: Plan, written: Plan) -> Picture:
         kept = _edges(plan)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import textwrap
 
-from beam_ray.engine.runner import Answer
+from beam_ray.core.trace import Trace
 from beam_ray.programs.team.team import Team
 from beam_ray.report.summary import money
 
 
-def who_said_what(team: Team, answer: Answer) -> list[str]:
+def who_said_what(team: Team, answer: Trace) -> list[str]:
     """Each turn, after those that it read. Replies are indented, so that none can pass for another's heading."""
     turns, lines = {turn.call: turn for turn in answer.turns}, []
     for call, reads in team.plan.turns.items():
@@ -22,7 +22,7 @@ def who_said_what(team: Team, answer: Answer) -> list[str]:
     return lines if answer.output is None else [*lines, "The team's answer:"]
 
 
-def receipt(team: Team, answer: Answer) -> list[str]:
+def receipt(team: Team, answer: Trace) -> list[str]:
     calls = len(answer.turns)
     lines = [f"{calls} call{'s' * (calls != 1)}, {money(answer.paid.tokens, answer.paid.dollars)}."]
     if cut := [team.name(turn.call) for turn in answer.turns if turn.reply.cut]:

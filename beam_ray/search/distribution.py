@@ -1,80 +1,82 @@
-"""Learnable odds for each connection, each of the decision's inputs and each call."""
+"""A factorised categorical distribution over plans, sampled by Gumbel-Softmax (Jang et al. 2017).
+
+One draw of Gumbel noise gives two things. Its argmax is the plan that runs, whose score reaches the logits through its
+log-probability. Its softmax is a relaxed plan, whose cost has a gradient of its own.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-from torch.nn.functional import logsigmoid
 
-from beam_ray.core.plan import DECISION, Call, Edge, Plan
-from beam_ray.programs.team.config import OptimizationConfig
+from beam_ray.core.plan import Plan
+from beam_ray.core.tuning import INITIAL_KEEP
+from beam_ray.programs.settings import OptimizationConfig
+from beam_ray.programs.space import Choice, Space
 
-KINDS = ("spatial", "temporal", "decision", "call")
-INITIAL_KEEP = 0.7  # for calls and the decision's inputs, which matter more than single messages
-
-
-def name_of(part: Edge | Call) -> str:
-    """The name of a part's logit. The messages from one agent to another share one over all rounds."""
-    if isinstance(part, Call):
-        return f"call {part.agent}@{part.round}"
-    if part.target == DECISION:
-        return f"decision {part.source.agent}@{part.source.round}"
-    return f"{part.kind} {part.source.agent}>{part.target.agent}"
+IMPOSSIBLE = -1e9  # a logit
 
 
-def _parts(plan: Plan, kind: str) -> list[Any]:
-    return sorted(plan.reads) if kind == "call" else [edge for edge in plan.edges if edge.kind == kind]
+class Sample(NamedTuple):
+    plans: list[Plan]
+    log_probabilities: torch.Tensor
+    weights: dict[Any, torch.Tensor]  # of each option, in each relaxed plan
 
 
-class EdgeDistribution:
-    """A distribution over the parts of a plan. A mask of 0 removes a part for good."""
+class PlanDistribution:
+    """Each option of each choice has a logit, by kind. A mask of 0 removes an option for good."""
 
-    def __init__(self, ground: Plan, settings: OptimizationConfig, device: str = "cpu") -> None:
-        self.ground, self.temperature, self._device = ground, settings.gumbel_temperature, device
-        self.names = {kind: list(dict.fromkeys(map(name_of, _parts(ground, kind)))) for kind in KINDS}
-        initial = {"spatial": settings.initial_spatial_probability, "temporal": settings.initial_temporal_probability}
-        self.logits = {
-            kind: torch.nn.Parameter(torch.full((len(names),), _logit(initial.get(kind, INITIAL_KEEP)), device=device))
-            for kind, names in self.names.items()
-        }
+    def __init__(self, space: Space, base: Plan, settings: OptimizationConfig, device: str = "cpu") -> None:
+        self.space, self.base, self._temperature, self._device = space, base, settings.gumbel_temperature, device
+        keep = {"spatial": settings.initial_spatial_probability, "temporal": settings.initial_temporal_probability}
+        initial: dict[str, dict[str, float]] = {kind: {} for kind in keep}
+        for kind, options, names in space.choices(base):
+            odds = _logit(keep.get(kind, INITIAL_KEEP))
+            logit = odds if names[-1] else -odds - math.log(len(options) - 1)  # the plan as it is stays likeliest
+            initial.setdefault(kind, {}).update(dict.fromkeys(filter(None, names), logit))
+        self.names = {kind: list(logits) for kind, logits in initial.items()}
+        self.logits = {k: torch.nn.Parameter(torch.tensor([*initial[k].values()], device=device)) for k in initial}
         self.masks = {kind: torch.ones(len(names), device=device) for kind, names in self.names.items()}
-        self._places = {name: place for names in self.names.values() for place, name in enumerate(names)}
-        self._layouts: dict[tuple[Plan, str], tuple[list[Any], torch.Tensor]] = {}
+        self._layouts: dict[Plan, dict[str, tuple[list[Choice], torch.Tensor]]] = {}
         # Noise is drawn on the CPU, so that a seed gives the same plans on every device.
-        self._noise = torch.Generator().manual_seed(settings.seed)
+        self._generator = torch.Generator().manual_seed(settings.seed)
 
     def sample(
         self,
         kinds: Collection[str],
+        count: int = 1,
         plan: Plan | None = None,
-        temperature: float | None = None,
+        temperature: float = 1.0,
         threshold: float | None = None,
-    ) -> tuple[Plan, torch.Tensor]:
-        """What is left of the plan, and the log-probability of that. With a threshold, nothing is left to chance."""
-        plan = plan or self.ground
-        gone, log_probability = {}, torch.zeros((), device=self._device)
-        for kind in KINDS:
-            parts, places = self._layout(plan, kind)
-            kept = unmasked = self.masks[kind][places] > 0
+    ) -> Sample:
+        """Draw the choices of these kinds. With a threshold, the parts that are likelier than that are kept."""
+        plan = plan or self.base
+        picks: list[dict[Choice, Any]] = [{} for _ in range(count)]
+        log_probabilities = torch.zeros(count, device=self._device)
+        weights: dict[Any, torch.Tensor] = {}
+        for kind, (choices, places) in self._layout(plan).items():
+            own = self.logits[kind] / temperature if kind in kinds else torch.full_like(self.masks[kind], -IMPOSSIBLE)
+            if kind not in kinds and not choices[0].names[-1]:
+                continue
+            own = torch.where(self.masks[kind] > 0, own, IMPOSSIBLE)
+            log_odds = torch.cat([own, own.new_tensor([0, IMPOSSIBLE])])[places].log_softmax(-1)  # choices x options
+            if threshold is None:
+                noise = -torch.empty(count, *places.shape).exponential_(generator=self._generator).log()
+            else:
+                noise = torch.tensor([_logit(threshold), 0]).expand(count, -1)[:, None]
+            perturbed = log_odds + noise.to(self._device)
+            drawn = perturbed.argmax(-1)
             if kind in kinds:
-                logits = self.logits[kind][places] / (temperature or self.temperature)
-                soft = self._gumbel_softmax(logits.detach()) if threshold is None else logits.sigmoid()
-                kept = unmasked & (soft > (0.5 if threshold is None else threshold))
-                log_probability = log_probability + logsigmoid(torch.where(kept, logits, -logits))[unmasked].sum()
-            gone[kind] = [part for part, keep in zip(parts, kept.tolist(), strict=True) if not keep]
-        messages = [*gone["spatial"], *gone["temporal"]]
-        if not (left := plan.without([*messages, *gone["decision"]], gone["call"])):
-            # The decision must read something, so its likeliest input stays.
-            inputs = sorted(_parts(plan, "decision"), key=self.scores().__getitem__)
-            left = plan.without([*messages, *inputs[:-1]], set(gone["call"]) - {inputs[-1].source})
-        return left or plan, log_probability
-
-    def scores(self) -> dict[Edge | Call, float]:
-        state = self.state()
-        return {part: state[name_of(part)] for kind in KINDS for part in _parts(self.ground, kind)}
+                log_probabilities = log_probabilities + log_odds.T.gather(0, drawn).sum(-1)
+                relaxed = (perturbed / self._temperature).softmax(-1).permute(1, 2, 0)
+                for choice, rows in zip(choices, relaxed, strict=True):
+                    weights.update(zip(choice.options, rows, strict=False))
+            for own_picks, row in zip(picks, drawn.tolist(), strict=True):
+                own_picks |= {c: c.options[n] for c, n in zip(choices, row, strict=True) if n < len(c.options) - 1}
+        return Sample([self.space.choose(plan, each) for each in picks], log_probabilities, weights)
 
     def prune(self, kind: str, rate: float) -> None:
         """Mask this share of what is not yet masked, lowest logit first."""
@@ -82,32 +84,28 @@ class EdgeDistribution:
         lowest = self.logits[kind][unmasked].argsort(stable=True)[: round(rate * len(unmasked))]
         self.masks[kind][unmasked[lowest]] = 0
 
-    def state(self, of: Mapping[str, torch.Tensor] | None = None) -> dict[str, float]:
-        """The logits by name, or with `of=masks` the masks."""
-        tensors = of or self.logits
-        return {
-            name: value for kind in KINDS for name, value in zip(self.names[kind], tensors[kind].tolist(), strict=True)
-        }
+    def state(self) -> dict[str, float]:
+        """The logits by name."""
+        named = (zip(names, self.logits[kind].tolist(), strict=True) for kind, names in self.names.items())
+        return {name: logit for pairs in named for name, logit in pairs}
 
-    def restore(self, state: Mapping[str, float], into: Mapping[str, torch.Tensor] | None = None) -> None:
-        merged = self.state(into) | dict(state)
+    def restore(self, state: Mapping[str, float]) -> None:
+        merged = self.state() | dict(state)
         with torch.no_grad():
-            for kind, tensor in (into or self.logits).items():
-                tensor.copy_(torch.tensor([merged[name] for name in self.names[kind]]))
+            for kind, logits in self.logits.items():
+                logits.copy_(torch.tensor([merged[name] for name in self.names[kind]]))
 
-    def _layout(self, plan: Plan, kind: str) -> tuple[list[Any], torch.Tensor]:
-        if (plan, kind) not in self._layouts:
-            parts = [part for part in _parts(plan, kind) if name_of(part) in self._places]
-            places = torch.tensor(
-                [self._places[name_of(part)] for part in parts], dtype=torch.long, device=self._device
-            )
-            self._layouts[plan, kind] = parts, places
-        return self._layouts[plan, kind]
-
-    def _gumbel_softmax(self, logits: torch.Tensor) -> torch.Tensor:
-        """The weight on "keep" against "cut". torch's own function cannot take a generator."""
-        gumbels = -torch.empty(2, len(logits)).exponential_(generator=self._noise).log().to(self._device)
-        return (torch.stack([logits, torch.zeros_like(logits)]) + gumbels).softmax(dim=0)[0]
+    def _layout(self, plan: Plan) -> dict[str, tuple[list[Choice], torch.Tensor]]:
+        """By kind, the choices and where their options' logits are. -2 is the reference, and -1 is padding."""
+        if plan not in self._layouts:
+            self._layouts[plan], every = {}, self.space.choices(plan)
+            for kind, names in self.names.items():
+                place = {name: number for number, name in enumerate(names)} | {"": -2}
+                if choices := [c for c in every if c.kind == kind and all(name in place for name in c.names)]:
+                    width = max(len(choice.names) for choice in choices)
+                    rows = [[*map(place.get, c.names), *[-1] * (width - len(c.names))] for c in choices]
+                    self._layouts[plan][kind] = choices, torch.tensor(rows, device=self._device)
+        return self._layouts[plan]
 
 
 def _logit(probability: float) -> float:

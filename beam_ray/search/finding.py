@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from beam_ray.core.plan import Edge, Plan
-from beam_ray.engine.runner import Answer
-from beam_ray.search.intervals import Interval
+from beam_ray.core.trace import Trace
+from beam_ray.evaluation.intervals import Interval
 
 
 class Point(NamedTuple):
@@ -25,38 +25,42 @@ class Point(NamedTuple):
 
 
 class Contrast(NamedTuple):
-    """One case, as answered by the team as written and by the lean one."""
+    """One case, as answered by the baseline and by the lean plan."""
 
     inputs: dict[str, Any]
     label: str | None
-    before: Answer
-    after: Answer
+    before: Trace
+    after: Trace
 
 
 @dataclass
 class Finding:
     plan: Plan  # what should run
-    reason: str  # adopted, budget, unscored, no_candidate, worse or undecided
+    reason: str  # adopted, budget, unscored, no_candidate, worse, loses_a_class or undecided
     metric: str  # accuracy or agreement
     cases: int
     original: Point | None = None
     best: Point | None = None  # the adopted plan, or else the one that came closest
+    in_dollars: bool = False  # what was minimised
     optimism: float = 0.0
     cases_needed: int | None = None
     plans_tried: int = 0
     frontier: list[Point] = field(default_factory=list)
     best_member: Point | None = None
     plain_vote: Point | None = None
-    speaker_changed: bool = False
+    classes: list[dict[str, Any]] = field(default_factory=list)
+    near_duplicates: int = 0  # that the baseline's answers showed
+    lock: str | None = None
+    ruled_out: dict[Plan, str] = field(default_factory=dict)
     example: Contrast | None = None
     differences: list[Contrast] = field(default_factory=list)
-    tokens_by_agent: dict[str, dict[int, float]] = field(default_factory=dict)  # "before" and "after"
-    edge_worth: dict[Edge, Interval] = field(default_factory=dict)
-    agent_worth: dict[int, Interval] = field(default_factory=dict)
+    tokens_by_role: dict[str, dict[str, float]] = field(default_factory=dict)  # "before" and "after"
+    edge_effects: dict[Edge, Interval] = field(default_factory=dict)
+    role_effects: dict[int, Interval] = field(default_factory=dict)
     failures: dict[str, int] = field(default_factory=dict)
     first_error: str | None = None
-    unmetered: list[int] = field(default_factory=list)  # agents that reported no usage
-    cut_replies: float = 0.0  # the share of the full team's replies that ran into max_tokens
+    unmetered: list[str] = field(default_factory=list)  # agents that reported no usage
+    cut_replies: float = 0.0  # the share of the baseline's replies that ran into max_tokens
     logits: dict[str, float] | None = None
     notes: dict[str, Any] = field(default_factory=dict)
 

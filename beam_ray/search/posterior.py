@@ -2,19 +2,19 @@
 
     y = sum of (block @ weights) + noise,    weights ~ Normal(0, scale),    log scale ~ Normal(log guess, spread)
 
-Given the scales the weights are exactly Gaussian, so they are integrated out and only the scales are sampled.
+Given the scales the weights are exactly Gaussian, so they are integrated out and only the scales are fitted.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
+from scipy.linalg import cho_factor, cho_solve
+from scipy.optimize import minimize
 
-from beam_ray.search.intervals import Floats
+from beam_ray.evaluation.intervals import Floats
 
 CHAINS = 2
 
@@ -25,46 +25,36 @@ class Posterior(NamedTuple):
     diagnostics: dict[str, float] | None  # of the MCMC
 
 
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    """The matrices are small, and on a busy machine threads that wait for each other are many times slower."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
-
-
 class Regression:
-    @_one_thread()
     def __init__(
         self, blocks: Sequence[Floats], y: Floats, runs: Floats, guesses: Sequence[float], spread: float = 0.7
     ) -> None:
         """`y[i]` is the mean of `runs[i]` runs. `guesses` are for each block's scale, and last for one run's noise."""
-        self._blocks = [torch.as_tensor(block, dtype=torch.float64) for block in blocks]
-        self._y, self._noise = torch.as_tensor(y, dtype=torch.float64), torch.as_tensor(1 / runs, dtype=torch.float64)
-        self._kernels = torch.stack([*(block @ block.T for block in self._blocks), self._noise.diag()])
-        self._centre, self._spread = torch.tensor(guesses, dtype=torch.float64).log(), spread
+        self._blocks, self._y, self._noise = blocks, y, 1 / runs
+        self._kernels = np.stack([*(block @ block.T for block in blocks), np.diag(self._noise)])
+        self._centre, self._spread = np.log(guesses), spread
 
-    @_one_thread()
     def approximate(self, draws: int, seed: int) -> Posterior:
-        """Fix the scales at their most probable values."""
+        """Empirical Bayes: fix the scales at their most probable values."""
         return self._draw(self._mode()[None], draws, seed, None)
 
-    @_one_thread()
     def mcmc(self, samples: int, draws: int, seed: int) -> Posterior:
         """Sample the scales by NUTS, `samples` in each chain, so that doubt about them reaches the weights."""
+        import torch
         from pyro.infer import MCMC, NUTS
         from pyro.ops.stats import effective_sample_size, split_gelman_rubin
 
-        chains, divergences, mode = [], 0, self._mode()
+        def potential(at: dict[str, torch.Tensor]) -> torch.Tensor:
+            """The tangent has the value and the gradient, which is all that NUTS asks for."""
+            energy, gradient = self._energy(at["z"].detach().numpy())
+            return energy + (at["z"] - at["z"].detach()) @ torch.from_numpy(gradient)
+
+        chains, divergences, mode = [], 0, torch.from_numpy(self._mode())
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
             for _ in range(CHAINS):
-                kernel = NUTS(potential_fn=lambda at: self._energy(at["z"]), max_tree_depth=5)
-                start = {"z": mode + 0.3 * torch.randn_like(mode)}
-                chain = MCMC(kernel, samples, max(30, samples // 2), initial_params=start, disable_progbar=True)
+                kernel, start = NUTS(potential_fn=potential, max_tree_depth=5), mode + 0.3 * torch.randn_like(mode)
+                chain = MCMC(kernel, samples, max(30, samples // 2), initial_params={"z": start}, disable_progbar=True)
                 chain.run()
                 chains.append(chain.get_samples()["z"])
                 divergences += len(chain.diagnostics()["divergences"]["chain 0"])
@@ -74,49 +64,34 @@ class Regression:
             "effective_samples": round(float(effective_sample_size(sampled).nan_to_num(0).abs().min())),
             "divergences": divergences,
         }
-        return self._draw(sampled.flatten(0, 1), draws, seed, diagnostics)
+        return self._draw(sampled.flatten(0, 1).numpy(), draws, seed, diagnostics)
 
-    def _scales(self, z: torch.Tensor) -> torch.Tensor:
-        return (self._centre + self._spread * z.clamp(-6, 6)).exp()
+    def _scales(self, z: Floats) -> Floats:
+        return np.exp(self._centre + self._spread * z.clip(-6, 6))
 
-    def _factor(self, z: torch.Tensor) -> torch.Tensor:
-        return torch.linalg.cholesky(torch.tensordot(self._scales(z) ** 2, self._kernels, 1))
+    def _factor(self, z: Floats) -> Any:
+        return cho_factor(np.tensordot(self._scales(z) ** 2, self._kernels, 1), check_finite=False)
 
-    def _energy(self, z: torch.Tensor) -> torch.Tensor:
-        """The negative log posterior of the standardised log scales."""
+    def _energy(self, z: Floats) -> tuple[float, Floats]:
+        """The negative log posterior of the standardised log scales, and its gradient."""
         factor = self._factor(z)
-        whitened = torch.linalg.solve_triangular(factor, self._y[:, None], upper=False)
-        return whitened.square().sum() / 2 + factor.diagonal().log().sum() + z.square().sum() / 2
+        inverse = cho_solve(factor, np.eye(len(self._y)), check_finite=False)
+        pull = inverse @ self._y
+        slopes = np.tensordot(self._kernels, inverse - np.outer(pull, pull), 2) * self._scales(z) ** 2 * self._spread
+        return float(self._y @ pull / 2 + np.log(factor[0].diagonal()).sum() + z @ z / 2), slopes + z
 
-    def _mode(self) -> torch.Tensor:
-        z = torch.zeros_like(self._centre, requires_grad=True)
-        optimiser = torch.optim.LBFGS([z], max_iter=8, tolerance_change=1e-3, line_search_fn="strong_wolfe")
+    def _mode(self) -> Floats:
+        return minimize(self._energy, np.zeros_like(self._centre), jac=True, method="L-BFGS-B", tol=1e-4).x
 
-        def energy() -> torch.Tensor:
-            optimiser.zero_grad()
-            (value := self._energy(z)).backward()
-            return value
-
-        optimiser.step(energy)
-        return z.detach()
-
-    def _draw(self, zs: torch.Tensor, draws: int, seed: int, diagnostics: dict[str, float] | None) -> Posterior:
+    def _draw(self, zs: Floats, draws: int, seed: int, diagnostics: dict[str, float] | None) -> Posterior:
         """Draw from the prior and correct by the data (Matheron's rule), which needs no matrix over the weights."""
-        dice, each = np.random.default_rng(seed), -(-draws // len(zs))
-        parts = []
+        rng, each, parts = np.random.default_rng(seed), -(-draws // len(zs)), []
         for z in zs:
-            *scales, noise = self._scales(z).tolist()
-            priors = [
-                torch.as_tensor(dice.normal(0, s, (b.shape[1], each)))
-                for b, s in zip(self._blocks, scales, strict=True)
-            ]
-            errors = torch.as_tensor(dice.normal(0, noise, (len(self._y), each))) * self._noise.sqrt()[:, None]
+            *scales, noise = self._scales(z)
+            priors = [rng.normal(0, s, (b.shape[1], each)) for b, s in zip(self._blocks, scales, strict=True)]
+            errors = rng.normal(0, noise, (len(self._y), each)) * np.sqrt(self._noise)[:, None]
             imagined = sum((block @ prior for block, prior in zip(self._blocks, priors, strict=True)), errors)
-            pull = torch.cholesky_solve(self._y[:, None] - imagined, self._factor(z))
-            parts.append(
-                [(p + s**2 * b.T @ pull).T.numpy() for p, s, b in zip(priors, scales, self._blocks, strict=True)]
-            )
-        order = dice.permutation(each * len(zs))[:draws]
-        return Posterior(
-            [np.concatenate(part)[order] for part in zip(*parts, strict=True)], self._scales(zs).numpy(), diagnostics
-        )
+            pull = cho_solve(self._factor(z), self._y[:, None] - imagined)
+            parts.append([(p + s**2 * b.T @ pull).T for p, s, b in zip(priors, scales, self._blocks, strict=True)])
+        order = rng.permutation(each * len(zs))[:draws]
+        return Posterior([np.concatenate(p)[order] for p in zip(*parts, strict=True)], self._scales(zs), diagnostics)

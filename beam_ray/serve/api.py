@@ -14,7 +14,7 @@ from starlette.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 
 from beam_ray.core.errors import InputError
-from beam_ray.engine.runner import Answer
+from beam_ray.core.trace import Trace
 from beam_ray.programs.team.conversation import conversation_to_task
 from beam_ray.serve.access import check_caller, read_object
 from beam_ray.serve.errors import ApiError
@@ -129,7 +129,7 @@ class TeamAPI:
         return result | {"version": service.version} | ({"trace": trace_of(answer, service.team)} if run.trace else {})
 
 
-async def _stream(completion: Completion, answer: asyncio.Task[Answer], send: Send) -> None:
+async def _stream(completion: Completion, answer: asyncio.Task[Trace], send: Send) -> None:
     """A team's reply is known only once it has decided. The headers wait a while, so a failure gets its own status."""
     try:
         await asyncio.wait([answer], timeout=HEARTBEAT)

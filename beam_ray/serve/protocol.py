@@ -9,7 +9,7 @@ from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from beam_ray.engine.runner import Answer
+from beam_ray.core.trace import Trace
 from beam_ray.programs.team.team import Team
 from beam_ray.serve.errors import ApiError
 
@@ -93,7 +93,7 @@ class Completion(NamedTuple):
         head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time())}
         return cls(request, head | {"model": model, "system_fingerprint": version})
 
-    def whole(self, answer: Answer) -> dict[str, Any]:
+    def whole(self, answer: Trace) -> dict[str, Any]:
         text, finish = self._ending(answer)
         message = {"role": "assistant", "content": text, "refusal": None}
         choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": finish}
@@ -102,7 +102,7 @@ class Completion(NamedTuple):
     def opening_event(self) -> bytes:
         return self._delta({"role": "assistant", "content": ""})
 
-    def closing_events(self, answer: Answer) -> bytes:
+    def closing_events(self, answer: Trace) -> bytes:
         text, finish = self._ending(answer)
         usage = self._chunk(choices=[], usage=usage_of(answer)) if self.request.stream_options.include_usage else b""
         return self._delta({"content": text}) + self._delta({}, finish) + usage + b"data: [DONE]\n\n"
@@ -113,7 +113,7 @@ class Completion(NamedTuple):
     def _chunk(self, **content: Any) -> bytes:
         return event(self.head | {"object": "chat.completion.chunk"} | content)
 
-    def _ending(self, answer: Answer) -> tuple[str, str]:
+    def _ending(self, answer: Trace) -> tuple[str, str]:
         text, stop = answer.output or "", self.request.stop
         if ends := [text.find(mark) for mark in ([stop] if isinstance(stop, str) else stop) if mark and mark in text]:
             return text[: min(ends)], "stop"
@@ -124,23 +124,23 @@ def event(content: dict[str, Any]) -> bytes:
     return f"data: {json.dumps(content)}\n\n".encode()
 
 
-def usage_of(answer: Answer) -> dict[str, int]:
+def usage_of(answer: Trace) -> dict[str, int]:
     read = sum(turn.reply.prompt_tokens for turn in answer.turns)
     written = sum(turn.reply.completion_tokens for turn in answer.turns)
     return {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
 
 
-def trace_of(answer: Answer, team: Team) -> list[dict[str, Any]]:
+def trace_of(answer: Trace, team: Team) -> list[dict[str, Any]]:
     """Who said what, after reading whom."""
     return [
         {
             "call": team.name(call),
-            "agent": team.node(call).id,
+            "agent": role,
             "read": [team.name(source) for source in team.plan.reads.get(call, team.plan.heard)],
             "text": reply.text,
             "prompt_tokens": reply.prompt_tokens,
             "completion_tokens": reply.completion_tokens,
             "seconds": round(seconds, 4),
         }
-        for call, reply, seconds in answer.turns
+        for call, role, reply, _, seconds in answer.turns
     ]

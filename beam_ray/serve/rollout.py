@@ -79,5 +79,5 @@ class Rollout:
         if "answer" in (inputs := required_inputs(team)):
             raise InputError(f"{self._path}: a prompt asks for {{answer}}, and the label never reaches a prompt.")
         release = Release(version, Serialized(team, "the team"), inputs)
-        prepare(team.speakers(team.plan))  # only now, so that no key is in the payload
+        prepare(team.nodes_for(team.plan))  # only now, so that no key is in the payload
         return release

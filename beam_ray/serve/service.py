@@ -14,8 +14,9 @@ from typing import Any
 
 from beam_ray.api.runtime import prepare
 from beam_ray.core.errors import BeamRayError, InputError
+from beam_ray.core.trace import Job, Trace
 from beam_ray.data.cases import as_text
-from beam_ray.engine.runner import Answer, Job, Runner
+from beam_ray.evaluation.executor import Executor
 from beam_ray.models.config import LLMConfig
 from beam_ray.models.local import LocalLLM
 from beam_ray.models.model import Attempt
@@ -29,7 +30,7 @@ _CAPS = ("max_tokens", "max_completion_tokens")
 
 
 def required_inputs(team: Team) -> frozenset[str]:
-    templates = [text for node in team.speakers(team.plan) for text in node.templates.values()]
+    templates = [text for node in team.nodes_for(team.plan) for text in node.templates.values()]
     return frozenset(name for text in templates for name in text.required) - {"context", "role"}
 
 
@@ -41,16 +42,16 @@ class Service:
     ) -> None:
         self.team, self.version = team, version
         self._stack, self._reach = stack, reach
-        self._speakers, self._required = team.speakers(team.plan), required_inputs(team)
+        self._speakers, self._required = team.nodes_for(team.plan), required_inputs(team)
         prepare(self._speakers)
-        self._runner = lru_cache(maxsize=64)(self._make_runner)
+        self._executor = lru_cache(maxsize=64)(self._make_executor)
 
     def share_endpoints(self, replicas: int) -> None:
         """max_concurrency is for the whole deployment, so each replica takes its part."""
         limits: dict[str, int] = {}
         for node in self.team.nodes:
             limits[node.endpoint] = min(node.settings.max_concurrency, limits.get(node.endpoint, 1 << 30))
-        self._runner()  # which makes the limiters
+        self._executor()  # which makes the limiters
         for endpoint, most in limits.items():
             self._stack.limiters[endpoint].resize(max(1, most // replicas))
 
@@ -61,14 +62,14 @@ class Service:
             raise ApiError(400, "several_inputs", f"This team reads several fields ({fields}). Use POST /run.")
         return dict.fromkeys({"task", *self._required}, task)
 
-    async def answer(self, inputs: Mapping[str, Any], sampling: Mapping[str, float] | None = None) -> Answer:
-        job, runner = self._job(inputs), self._runner(**sampling or {})
+    async def answer(self, inputs: Mapping[str, Any], sampling: Mapping[str, float] | None = None) -> Trace:
+        job, executor = self._job(inputs), self._executor(**sampling or {})
         try:
-            answer = await runner.answer(job)
+            answer = await executor.answer(job)
         except BeamRayError as error:
             raise ApiError.of_failure(str(error)) from None
         if answer.error:
-            raise ApiError.of_failure(answer.error, answer.failed_agent)
+            raise ApiError.of_failure(answer.error, answer.failed_role)
         return answer
 
     def _job(self, given: Mapping[str, Any]) -> Job:
@@ -83,18 +84,17 @@ class Service:
             raise ApiError(400, "invalid_value", f"The input cannot be read as text: {error}") from None
         return Job(inputs)
 
-    def _make_runner(self, **sampling: float) -> Runner:
+    def _make_executor(self, **sampling: float) -> Executor:
         """Sampling options go to every model. A cap goes to those whose reply can be the team's, and only lowers."""
         team, plan = self.team, self.team.plan
-        final = (*(plan.stop.panel if plan.stop else ()), *(() if plan.decision == "reference" else plan.heard))
-        writers = {team.decider, *map(team.node, final)}
+        writers = {team.node(call) for call in plan.turns if call.agent in plan.speakers}
 
         def adjusted(node: Any) -> Any:
             asked = {name: value for name, value in sampling.items() if name not in _CAPS or node in writers}
             return _adjusted(node, asked) if asked and node in self._speakers else node
 
         team = replace(team, members=tuple(map(adjusted, team.members)), decider=adjusted(team.decider))
-        return Runner(team, self._stack, {node.id: self._reach(node) for node in team.nodes})
+        return Executor(team, self._stack, {node.id: self._reach(node) for node in team.nodes})
 
 
 def _adjusted(node: AgentNode, asked: dict[str, float]) -> AgentNode:

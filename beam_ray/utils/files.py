@@ -58,5 +58,5 @@ def read_json(path: str | Path) -> dict[str, Any]:
 def check_format(path: str | Path, document: dict[str, Any], kind: str, version: int) -> None:
     if document.get("format") != kind:
         raise InputError(f"{path}: this is not a {kind} file.")
-    if (found := document.get("format_version")) != version:
+    if (found := document.get("format_version")) not in range(1, version + 1):
         raise InputError(f"{path}: format version {found} is not known to this release. Upgrade beam-ray.")

@@ -151,7 +151,7 @@ class AskTeam:
 
     def prepare(self, remote: bool) -> None:
         team = self._graph_for(remote).team
-        prepare(team.speakers(team.plan))
+        prepare(team.nodes_for(team.plan))
 
     async def run(self, attempt: StepAttempt) -> Any:
         attempt.start()

@@ -9,7 +9,6 @@ from dataclasses import fields, is_dataclass
 from typing import Any
 
 from beam_ray.data.scorers import get_scorer
-from beam_ray.programs.team.storage import plan_to_json
 from beam_ray.programs.team.team import Team
 from beam_ray.utils.fingerprints import fingerprint
 from beam_ray.workflow.blocks import Branch, Continue, Parallel, Sequence, Step, Stop
@@ -34,7 +33,7 @@ def team_identity(team: Team) -> Any:
     scorer = team.scorer
     is_built_in = scorer and scorer.name in _TAGS and scorer is get_scorer(scorer.name)
     extract = scorer and scorer.extract and (_TAGS[scorer.name] if is_built_in else fingerprint(scorer.extract))
-    return [node.signature for node in team.nodes], plan_to_json(team.plan, [n.id for n in team.members]), extract
+    return [node.signature for node in team.nodes], team.plan.to_json([n.id for n in team.members]), extract
 
 
 def definition_hash(definition: Any, identities: Mapping[str, Any]) -> str:

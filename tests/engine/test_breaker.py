@@ -11,7 +11,7 @@ from beam_ray import AgentGraph, AgentNode, BEAMConfig, CallFailed, EndpointErro
 from beam_ray.cli import terminal
 from beam_ray.core.errors import Outage
 from beam_ray.core.plan import Call, Plan
-from beam_ray.engine.runner import Job
+from beam_ray.core.trace import Job
 from beam_ray.models import guarded, retried
 from beam_ray.models.ledger import Budget
 from beam_ray.models.model import Context
@@ -146,7 +146,7 @@ def test_a_function_that_crashes_under_a_lean_plan_trips_nothing():
     driver, lean = Driver(team, Budget(), ":memory:"), Plan(frozenset(), (Call(0, 1),), "direct")
 
     async def outputs():
-        jobs = [[Job({"task": f"q{n}"}, str(n), plan) for n in range(150)] for plan in (team.full, lean)]
+        jobs = [[Job({"task": f"q{n}"}, str(n), plan) for n in range(150)] for plan in (team.base, lean)]
         return [{answer.output for answer in await driver.measure(each)} for each in (jobs[0][:6], jobs[1], jobs[0])]
 
     assert asyncio.run(outputs()) == [{"4"}, {None}, {"4"}]

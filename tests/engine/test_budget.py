@@ -198,7 +198,7 @@ def test_the_budget_that_a_dry_run_suggests_is_enough(endpoint, tmp_path, kind, 
     endpoint.respond, team = respond, trio(endpoint, **settings)
     rows = [{"task": f"{text}{n}"} | ({"answer": "4"} if is_labelled else {}) for n in range(12)]
     built = Team.build(team)
-    estimated = estimate(built, built.full, Rows(built, rows, None, None), passes)
+    estimated = estimate(built, built.base, Rows(built, rows, None, None), passes)
     budget = {
         f"budget_{unit}": float(re.search(rf"--budget-{unit} ([\d.]*\d)", str(wording.of_estimate(estimated)))[1])
     }

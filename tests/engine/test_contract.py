@@ -11,8 +11,8 @@ import pytest
 
 from beam_ray import AgentGraph, AgentNode, BEAMConfig, CallFailed, FakeLLM, InputError, Reply, match_any, respond_with
 from beam_ray.api.runtime import Runtime
-from beam_ray.core.plan import Call, Plan, Stop
-from beam_ray.engine.runner import Job
+from beam_ray.core.plan import Call, Plan, StoppingRule
+from beam_ray.core.trace import Job
 from beam_ray.models.ledger import Budget
 from beam_ray.programs.team.team import Team
 from beam_ray.utils.loops import run_sync
@@ -73,21 +73,21 @@ def test_a_majority_returns_a_winners_whole_reply(ask):
 
 @pytest.mark.parametrize(("replies", "asked", "output"), [("551", "ab", "5"), ("511", "abc", "1"), ("5x5", "abc", "5")])
 def test_a_vote_stops_at_its_lead(stage, ask, replies, asked, output):
-    plan = Plan(frozenset(), (A, B, C), "majority", Stop((A, B, C), 2))
+    plan = Plan(frozenset(), (A, B, C), "majority", StoppingRule((A, B, C), 2))
     assert ask(lambda body: replies["abc".index(body["model"])], plan).output == output
     assert "".join(sorted(body["model"] for body in stage[0].requests)) == asked
 
 
 @pytest.mark.parametrize(("replies", "asked", "output"), [("155", "bc", "5"), ("123", "abc", "1")])
 def test_a_vote_asked_in_another_order_ends_once_settled_and_keeps_its_tie_break(stage, ask, replies, asked, output):
-    plan = Plan(frozenset(), (A, B, C), "majority", Stop((C, B, A), 3))
+    plan = Plan(frozenset(), (A, B, C), "majority", StoppingRule((C, B, A), 3))
     assert ask(lambda body: replies["abc".index(body["model"])], plan).output == output
     assert "".join(sorted(body["model"] for body in stage[0].requests)) == asked
 
 
 @pytest.mark.parametrize(("second", "output"), [("5", "5"), ("6", "boss")])
 def test_the_decision_is_asked_only_when_the_panel_disagrees(ask, second, output):
-    plan = Plan(frozenset(), (A, B, C), "reference", Stop((A, B), 2))
+    plan = Plan(frozenset(), (A, B, C), "reference", StoppingRule((A, B), 2))
     assert ask(lambda body: {"a": "5", "b": second}.get(body["model"], body["model"]), plan).output == output
 
 
@@ -103,7 +103,7 @@ def test_a_call_waits_for_its_own_inputs_and_nothing_else(stage, ask):
             second_round.set()
         return "1"
 
-    plan = Plan(frozenset(edge for edge in team.full.messages if edge == (B, Call(1, 1))), (A, Call(1, 1)), "majority")
+    plan = Plan(frozenset(edge for edge in team.base.messages if edge == (B, Call(1, 1))), (A, Call(1, 1)), "majority")
     assert ask(respond, plan).error is None
     assert len(endpoint.requests) == 3
 
@@ -135,7 +135,7 @@ def test_a_reply_is_paid_for_once_per_sample_even_while_in_flight(stage, ask):
     endpoint, team, runtime = stage
     ask(lambda body: "1")
     assert ask(lambda body: "2").paid.tokens == 0
-    assert ask(lambda body: "2", replace(team.full, heard=(C,), decision="direct")).output == "1"
+    assert ask(lambda body: "2", replace(team.base, heard=(C,), decision="direct")).output == "1"
     assert ask(lambda body: "2", sample=1).output == "2"
     run_sync(runtime.driver.measure([Job({"task": "twin"}, "twins")] * 20))
     assert len(endpoint.requests) == 3 * 7
@@ -144,7 +144,7 @@ def test_a_reply_is_paid_for_once_per_sample_even_while_in_flight(stage, ask):
 def test_a_failed_member_fails_the_row_and_its_siblings_replies_are_kept(stage, ask):
     plan = Plan(frozenset(), (A, B, C), "majority")
     failed = ask(lambda body: error(400, "no") if body["model"] == "b" else "1", plan, label="1")
-    assert (failed.output, failed.score, failed.failed_agent) == (None, None, "b")
+    assert (failed.output, failed.score, failed.failed_role) == (None, None, "b")
     assert ask(lambda body: "1", plan, label="1").score == 1
     assert sorted(body["model"] for body in stage[0].requests) == ["a", "b", "b", "c"]
 

@@ -11,8 +11,8 @@ import pytest
 
 from beam_ray import AgentGraph, AgentPrune, InputError, PromptSet, Reply
 from beam_ray.core.plan import Call
+from beam_ray.core.trace import Job
 from beam_ray.data.cases import Case
-from beam_ray.engine.runner import Job
 from beam_ray.models.ledger import Budget
 from beam_ray.models.store import Store
 from beam_ray.programs.team.storage import load_team
@@ -27,7 +27,7 @@ def test_team():
     critic = team.members[2]
     assert [node.id for node in team.members] == ["solver_1", "solver_2", "critic"]
     assert (critic.keep, critic.settings.model_name, critic.settings.options) == (True, "large", {"top_p": 0.9})
-    assert (team.scorer.name, len(team.full.messages)) == ("math", 15)
+    assert (team.scorer.name, len(team.base.messages)) == ("math", 15)
     assert (team.plan.reads[Call(1, 2)], team.plan.stop.lead) == ((Call(0, 0), Call(0, 1)), 2)
 
 

@@ -12,7 +12,7 @@ import ray
 from beam_ray import BEAMConfig
 from beam_ray.actors.cluster import connected
 from beam_ray.api.runtime import Runtime
-from beam_ray.engine.runner import Job
+from beam_ray.core.trace import Job
 from beam_ray.programs.team.team import Team
 from beam_ray.utils.loops import run_sync
 

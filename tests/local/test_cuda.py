@@ -15,7 +15,7 @@ DEVICES = ("cpu", "cuda")
 
 def test_samples(tmp_path):
     team = team_from(demo.write_inputs(tmp_path)[0])
-    cpu, cuda = both = [EdgeDistribution(team.full, OptimizationConfig(seed=3), device) for device in DEVICES]
+    cpu, cuda = both = [EdgeDistribution(team.base, OptimizationConfig(seed=3), device) for device in DEVICES]
     logits = {name: place % 7 / 2 - 1 for place, name in enumerate(cpu.state())}
     for distribution in both:
         distribution.restore(logits)

@@ -3,25 +3,24 @@
 import math
 import random
 
-from beam_ray.api.inputs import Examples
 from beam_ray.core.messages import Reply
 from beam_ray.core.plan import Call
+from beam_ray.core.trace import Trace, Turn
 from beam_ray.core.usage import Cost
-from beam_ray.data.cases import Case
-from beam_ray.engine.runner import Answer
-from beam_ray.engine.scheduler import Turn
-from beam_ray.programs.team.config import BEAMConfig, OptimizationConfig
+from beam_ray.data.cases import Case, Examples
+from beam_ray.evaluation.intervals import Interval
+from beam_ray.programs.settings import OptimizationConfig
+from beam_ray.programs.team.config import BEAMConfig
 from beam_ray.programs.team.team import Team
 from beam_ray.report.content import build_report
 from beam_ray.search import shapes
 from beam_ray.search.finding import Contrast, Finding, Point
-from beam_ray.search.intervals import Interval
 
 
 def report_of(names, rounds, reason="adopted", text="The answer is 4", metric="accuracy", tokens=9000.0):
     agents = [{"name": name} for name in names]
     team = Team.build(BEAMConfig(llm="gpt-4o-mini", agents=agents, num_rounds=rounds, scorer="number"))
-    full, dice = team.full, random.Random(0)
+    full, dice = team.base, random.Random(0)
     calls = [call for call in full.reads if call.agent % 3 == 1]
     lean = full.without([edge for edge in sorted(full.messages) if dice.random() < 0.85], calls) or full
     adopted = reason == "adopted"
@@ -34,7 +33,7 @@ def report_of(names, rounds, reason="adopted", text="The answer is 4", metric="a
 
     def answer(plan, score):
         turns = [Turn(call, Reply(text), 0.1) for call in plan.turns]
-        return Answer(text, text, score, Cost(), Cost(), plan.depth, turns)
+        return Trace(text, text, score, Cost(), Cost(), plan.depth, turns)
 
     finding = Finding(lean if adopted else full, reason, metric, cases=0)
     if reason != "budget":

@@ -9,17 +9,17 @@ from scipy import stats
 
 from beam_ray import OptimizationConfig
 from beam_ray.core.plan import Call
+from beam_ray.core.trace import Trace
 from beam_ray.core.usage import Cost
 from beam_ray.data.cases import Case
-from beam_ray.engine.runner import Answer
+from beam_ray.evaluation.evaluator import Evaluator
+from beam_ray.evaluation.intervals import cases_needed, interval
+from beam_ray.evaluation.verification import verify
 from beam_ray.models.ledger import Budget
 from beam_ray.programs.team.team import Team
-from beam_ray.search.evaluator import Evaluator
-from beam_ray.search.intervals import cases_needed, interval
 from beam_ray.search.posterior import Regression
 from beam_ray.search.shapes import alone, vote
 from beam_ray.search.space import Space
-from beam_ray.search.verification import verify
 from benchmarks.simulated import panel
 
 RIVALS, CASES = 8, 150
@@ -42,7 +42,7 @@ class Dice:
         self.luck = defaultdict(self.dice.random)
 
     async def measure(self, jobs, width=None):
-        return [Answer("", "", self.score(job), Cost(len(job.plan.certain)), Cost(), 1, []) for job in jobs]
+        return [Trace("", "", self.score(job), Cost(len(job.plan.certain)), Cost(), 1, []) for job in jobs]
 
     def score(self, job):
         plan, case = FULL if job.plan.stop else job.plan, job.inputs["n"]

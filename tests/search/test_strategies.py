@@ -20,12 +20,12 @@ from beam_ray import (
 )
 from beam_ray.data.cases import read_cases
 from beam_ray.engine.runner import Runner
+from beam_ray.evaluation.baseline import measure_baseline
+from beam_ray.evaluation.evaluator import Evaluator
 from beam_ray.models.config import LLMConfig
 from beam_ray.models.ledger import Budget
 from beam_ray.models.stack import Stack
 from beam_ray.programs.team.team import Team
-from beam_ray.search.baseline import measure_baseline
-from beam_ray.search.evaluator import Evaluator
 from beam_ray.search.space import Space
 from beam_ray.search.strategies.descent import descend
 from benchmarks.simulated import Member, accuracy, panel, questions, search
@@ -80,7 +80,7 @@ def test_an_idle_call_is_shed_though_the_first_few_cases_make_it_seem_needed():
 
     async def callers():
         await measure_baseline(evaluator)
-        return (await descend(evaluator, team.full))[-1].agents
+        return (await descend(evaluator, team.base))[-1].agents
 
     config, settings = relay_team(1), OptimizationConfig()
     config.agents[-1].execute_fn = relay(["ROUTE"], answer)

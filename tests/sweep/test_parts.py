@@ -14,13 +14,13 @@ from beam_ray.actors.journal import Entry, Journal
 from beam_ray.api.inputs import examples_for, team_from
 from beam_ray.api.sweep import sweep
 from beam_ray.core.errors import InputError
+from beam_ray.evaluation.evaluator import Evaluator
 from beam_ray.models.ledger import Budget
-from beam_ray.programs.team.config import OptimizationConfig
+from beam_ray.programs.settings import OptimizationConfig
 from beam_ray.search.driver import Driver
-from beam_ray.search.evaluator import Evaluator
-from beam_ray.search.run import prepare
 from beam_ray.search.space import Space
-from beam_ray.search.sweep.funds import Funds
+from beam_ray.search.stages import prepare
+from beam_ray.search.sweep.allocation import Allocation
 from beam_ray.search.sweep.merging import Merger, Push, exchange_for
 from beam_ray.search.sweep.ranges import Ranges
 from beam_ray.search.sweep.trial import Brief, Trial
@@ -65,9 +65,9 @@ def test_repeats_and_the_order_of_pushes_change_nothing(keys, dice):
 
 @given(st.lists(st.floats(0, 1), min_size=1, max_size=12), st.sampled_from(["auto", "prune"]))
 def test_allowances_never_pass_the_pool_and_the_last_trial_gets_what_is_left(parts_used, strategy):
-    funds, committed = Funds(len(parts_used), pool=0.5, reserve=0.2), 0.0
+    allocation, committed = Allocation(len(parts_used), pool=0.5, reserve=0.2), 0.0
     for number, part in enumerate(parts_used, 1):
-        most = committed + (allowance := funds.brief(number, {"strategy": strategy}, committed).allowance)
+        most = committed + (allowance := allocation.brief(number, {"strategy": strategy}, committed).allowance)
         assert allowance > 0 and most <= 0.5 + 1e-9
         committed += part * allowance
     assert most == pytest.approx(0.5)

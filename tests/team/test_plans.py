@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from beam_ray import BEAMConfig, InputError, Topology
-from beam_ray.core.plan import Call, Edge, Plan, Stop
+from beam_ray.core.plan import Call, Edge, Plan, StoppingRule
 from beam_ray.programs.team.storage import load_team, plan_from_json, plan_to_json, save_team
 from beam_ray.programs.team.team import Team
 from beam_ray.programs.team.voting import tally
@@ -19,7 +19,7 @@ def team_of(*counts, **config):
 
 
 def pairs(team, kind):
-    return " ".join(sorted({f"{e.source.agent}{e.target.agent}" for e in team.full.messages if e.kind == kind}))
+    return " ".join(sorted({f"{e.source.agent}{e.target.agent}" for e in team.base.messages if e.kind == kind}))
 
 
 @pytest.mark.parametrize(
@@ -40,7 +40,7 @@ def test_topologies(topology, spatial, temporal):
 def test_the_random_topology_follows_its_seed_and_odds():
     def drawn(seed, odds):
         odds = {"initial_spatial_probability": odds}
-        return team_of(12, topology="random", topology_seed=seed, optimization=odds).full.messages
+        return team_of(12, topology="random", topology_seed=seed, optimization=odds).base.messages
 
     assert drawn(1, 0.5) == drawn(1, 0.5) != drawn(2, 0.5)
     assert len(drawn(1, 0.0)) == 0 < len(drawn(1, 0.2)) < len(drawn(1, 0.8)) < len(drawn(1, 1.0)) == 66
@@ -55,14 +55,14 @@ def test_explicit_edges_may_name_a_group_and_run_backwards():
 
 
 def test_a_call_that_cannot_reach_the_decision_is_not_in_the_plan():
-    assert list(team_of(3, topology="debate", decision_method="direct").full.reads) == [Call(0, 2)]
+    assert list(team_of(3, topology="debate", decision_method="direct").base.reads) == [Call(0, 2)]
 
 
 def test_depth_counts_a_stopping_rules_worst_case():
     panel = tuple(Call(0, agent) for agent in range(5))
     assert Plan(frozenset(), panel, "majority").depth == 1
-    assert Plan(frozenset(), panel, "majority", Stop(panel, 2)).depth == 4
-    assert team_of(5, num_rounds=2).full.depth == 11
+    assert Plan(frozenset(), panel, "majority", StoppingRule(panel, 2)).depth == 4
+    assert team_of(5, num_rounds=2).base.depth == 11
 
 
 def test_votes():
@@ -79,9 +79,9 @@ def cut_teams(draw):
         num_rounds=draw(st.integers(1, 3)),
         decision_method=draw(st.sampled_from(["reference", "majority", "direct"])),
     )
-    full = team.full
+    full = team.base
     if draw(st.booleans()):
-        full = replace(full, stop=Stop(full.heard, draw(st.integers(1, len(full.heard)))))
+        full = replace(full, stop=StoppingRule(full.heard, draw(st.integers(1, len(full.heard)))))
     plan = full.without(
         draw(st.sets(st.sampled_from(full.edges))), draw(st.sets(st.sampled_from(sorted(full.reads)), max_size=2))
     )
@@ -104,7 +104,7 @@ def test_a_saved_team_is_the_same_team(tmp_path_factory, team):
     path = tmp_path_factory.getbasetemp() / "team.json"
     save_team(team, path)
     loaded = load_team(path)
-    assert (loaded.full, loaded.plan) == (team.full, team.plan)
+    assert (loaded.base, loaded.plan) == (team.base, team.plan)
     assert [(n.id, n.signature) for n in loaded.nodes] == [(n.id, n.signature) for n in team.nodes]
 
 

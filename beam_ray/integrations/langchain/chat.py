@@ -13,7 +13,7 @@ from pydantic import Field, PrivateAttr
 from beam_ray.api.graph import AgentGraph
 from beam_ray.api.inputs import TeamSource, digest, team_from
 from beam_ray.core.errors import InputError
-from beam_ray.engine.runner import Answer
+from beam_ray.core.trace import Trace
 from beam_ray.programs.team.conversation import conversation_to_task
 
 
@@ -58,7 +58,7 @@ class BeamChatModel(BaseChatModel):
             raise InputError(f"{', '.join(refused)}: a team cannot honour this. Its own settings say how it answers.")
         return self.inputs | {"task": conversation_to_task(convert_to_openai_messages(messages))}
 
-    def _result(self, answer: Answer) -> ChatResult:
+    def _result(self, answer: Trace) -> ChatResult:
         read, total = sum(turn.reply.prompt_tokens for turn in answer.turns), answer.cost.tokens
         usage = UsageMetadata(input_tokens=read, output_tokens=total - read, total_tokens=total)
         is_cut = any(turn.reply.cut and turn.reply.text == answer.output for turn in answer.turns)

@@ -8,20 +8,20 @@ from typing import TYPE_CHECKING
 
 from beam_ray.api.inputs import budget_of
 from beam_ray.core.plan import Call, Plan
-from beam_ray.search.baseline import measure_baseline
+from beam_ray.evaluation.baseline import measure_baseline
+from beam_ray.evaluation.evaluator import Evaluator
+from beam_ray.evaluation.verification import verify
 from beam_ray.search.conclusion import conclude
-from beam_ray.search.evaluator import Evaluator
 from beam_ray.search.racing import race
 from beam_ray.search.space import Space
 from beam_ray.search.strategies.descent import descend
-from beam_ray.search.verification import verify
 
 if TYPE_CHECKING:
     from beam_ray.data.cases import Case
+    from beam_ray.evaluation.verdict import Verdict
     from beam_ray.integrations.langgraph.lab import GraphLab
-    from beam_ray.programs.team.config import OptimizationConfig
+    from beam_ray.programs.settings import OptimizationConfig
     from beam_ray.search.finding import Finding
-    from beam_ray.search.verdict import Verdict
 
 CLIMBS, FINALISTS = 3, 2
 
@@ -32,13 +32,13 @@ async def eliminate(lab: GraphLab, cases: Sequence[Case], settings: Optimization
     await measure_baseline(evaluator)
     # Skipping a node that used no tokens saves nothing, and one that no example reached has not been tested.
     paying = {turn.call.agent for turns in evaluator.transcripts.values() for turn in turns if turn.reply.tokens}
-    evaluator.space = replace(space, keep=space.keep | (space.full.agents - paying))
-    proposed = await _explore(lab, evaluator) if evaluator.evidence.paired(space.full) else []
+    evaluator.space = replace(space, keep=space.keep | (space.base.agents - paying))
+    proposed = await _explore(lab, evaluator) if evaluator.evidence.paired(space.base) else []
     verdict = await _verify(lab, evaluator, proposed)
     if verdict.plan and not verdict.adopted:  # all the cases may show a need for a node that a few did not
         larger = [plan for plan in _neighbours(evaluator.space, verdict.plan) if verdict.plan.agents < plan.agents]
         with evaluator.spending(0.6):
-            proposed += await race(evaluator, _sound(lab, [plan for plan in larger if plan != space.full]))
+            proposed += await race(evaluator, _sound(lab, [plan for plan in larger if plan != space.base]))
         verdict = await _verify(lab, evaluator, proposed)
     return await conclude(evaluator, proposed, verdict)
 
@@ -53,7 +53,7 @@ async def _verify(lab: GraphLab, evaluator: Evaluator, proposed: Sequence[Plan])
 async def _explore(lab: GraphLab, evaluator: Evaluator) -> list[Plan]:
     """The descent judges on few cases. It may drop a node that helps a little, or keep one by bad luck."""
     with evaluator.spending(0.25):
-        path = _sound(lab, await descend(evaluator, evaluator.space.full))
+        path = _sound(lab, await descend(evaluator, evaluator.space.base))
     leaders = path[-1:]
     with evaluator.spending(0.4):
         for _ in range(CLIMBS):
@@ -69,7 +69,7 @@ async def _explore(lab: GraphLab, evaluator: Evaluator) -> list[Plan]:
 
 def _neighbours(space: Space, plan: Plan) -> list[Plan]:
     """The plans with one node more, then those with one less."""
-    toggled = (plan.agents ^ {agent} for agent in sorted(space.full.agents - space.keep))
+    toggled = (plan.agents ^ {agent} for agent in sorted(space.base.agents - space.keep))
     ordered = sorted(toggled, key=len, reverse=True)
     return [replace(plan, heard=tuple(Call(0, agent) for agent in sorted(agents))) for agents in ordered]
 

@@ -15,9 +15,10 @@ from langchain_core.runnables import RunnableConfig
 from beam_ray.core.errors import BudgetExhausted, CallFailed, InputError
 from beam_ray.core.messages import Reply, Request
 from beam_ray.core.plan import Call, Plan
+from beam_ray.core.trace import Job, Trace, Turn
 from beam_ray.core.usage import Cost, Usage
-from beam_ray.engine.runner import Answer, Job, Runner
-from beam_ray.engine.scheduler import Memo, Turn
+from beam_ray.engine.runner import Runner
+from beam_ray.engine.scheduler import Memo
 from beam_ray.integrations.langchain.failures import causes_of, endpoint_failure
 from beam_ray.integrations.langgraph.app import App
 from beam_ray.integrations.langgraph.meter import Meter, metering
@@ -50,12 +51,12 @@ class GraphLab(Runner):
     def skipped(self, plan: Plan) -> list[str]:
         return [node.id for agent, node in enumerate(self.team.members) if agent not in plan.agents]
 
-    async def measure(self, jobs: Sequence[Job], width: int | None = None) -> list[Answer]:
+    async def measure(self, jobs: Sequence[Job], width: int | None = None) -> list[Trace]:
         return await super().measure(jobs, width or self._provider.settings.max_concurrency)
 
-    async def answer(self, job: Job, memo: Memo | None = None) -> Answer:
+    async def answer(self, job: Job, memo: Memo | None = None) -> Trace:
         """A lean run that crashes scores 0. A run that an endpoint failed, or a full one that crashes, has no score."""
-        plan, account = job.plan or self.team.full, Account()
+        plan, account = job.plan or self.team.base, Account()
         request = Request(state={"graph": self._app.identity, "row": job.inputs, "skipped": self.skipped(plan)})
         try:
             context = Context(job.scope, job.sample, self.team.members[-1].id, account=account)
@@ -68,11 +69,11 @@ class GraphLab(Runner):
                 score = await self._score(job, job.label, output, account)
         except (BudgetExhausted, CallFailed) as error:
             failed = None if isinstance(error, BudgetExhausted | OutOfBudget) else "the graph"
-            return Answer(None, None, None, Cost(), account.paid, 0, [], str(error), failed)
-        if plan == self.team.full:
+            return Trace(None, None, None, Cost(), account.paid, 0, [], str(error), failed)
+        if plan == self.team.base:
             self._learn_limits(run)
         turns = [self._turn(call, run) for call in plan.heard]
-        return Answer(output, self.team.extract(output), score, self._cost(turns), account.paid, run["steps"], turns)
+        return Trace(output, self.team.extract(output), score, self._cost(turns), account.paid, run["steps"], turns)
 
     def _turn(self, call: Call, run: dict[str, Any]) -> Turn:
         """Each has the text of the whole run: only if all of that repeats would another sample tell nothing."""

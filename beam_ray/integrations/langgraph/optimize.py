@@ -13,12 +13,12 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.pregel import Pregel
 from pydantic import ValidationError
 
-from beam_ray.api.inputs import DataSource, Examples, budget_of, digest, paths_among, settings_from
+from beam_ray.api.inputs import DataSource, budget_of, digest, paths_among, settings_from
 from beam_ray.api.runtime import prepare
 from beam_ray.api.workspace import claim
 from beam_ray.core.errors import InputError
 from beam_ray.core.plan import Call, Plan
-from beam_ray.data.cases import distinct, read_cases
+from beam_ray.data.cases import Examples, distinct, read_cases
 from beam_ray.integrations.langgraph.app import App, Output
 from beam_ray.integrations.langgraph.lab import GraphLab
 from beam_ray.integrations.langgraph.meter import OTHERS
@@ -27,7 +27,8 @@ from beam_ray.integrations.langgraph.report import report_of
 from beam_ray.models.config import LLMConfig
 from beam_ray.models.stack import Stack
 from beam_ray.models.store import Store
-from beam_ray.programs.team.config import BEAMConfig, OptimizationConfig
+from beam_ray.programs.settings import OptimizationConfig
+from beam_ray.programs.team.config import BEAMConfig
 from beam_ray.programs.team.node import AgentNode
 from beam_ray.programs.team.storage import explain
 from beam_ray.programs.team.team import Team

@@ -9,9 +9,9 @@ from beam_ray.report.content import build_report
 from beam_ray.report.summary import money, points, possible_loss
 
 if TYPE_CHECKING:
-    from beam_ray.api.inputs import Examples
+    from beam_ray.data.cases import Examples
     from beam_ray.integrations.langgraph.lab import GraphLab
-    from beam_ray.programs.team.config import OptimizationConfig
+    from beam_ray.programs.settings import OptimizationConfig
     from beam_ray.search.finding import Finding
 
 # The parts of a team's report that mean the same for a graph.

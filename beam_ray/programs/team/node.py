@@ -118,6 +118,11 @@ class AgentNode:
         role = self.role if any("role" in text.variables for text in self.templates.values()) else ""
         return repr((self.identity, self.system_prompt, self.user_prompt_template, role))
 
+    @property
+    def instructions(self) -> object:
+        """Equal for nodes that do the same job, whatever their models."""
+        return self._code or (self.system_prompt, self.user_prompt_template)
+
     def provider(self, attempt: Attempt | None = None) -> Provider:
         """`attempt` reaches this node, and by default it runs in this process."""
         attempt, is_function = attempt or self.respond, bool(self.execute_fn)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,18 +11,19 @@ from typing import Any
 from pydantic import ValidationError
 
 from beam_ray.core.errors import InputError
-from beam_ray.core.plan import Call, Edge, Plan, Stop
+from beam_ray.core.plan import Plan
 from beam_ray.data.scorers import Scorer
 from beam_ray.models.config import LLMConfig, PriceConfig
 from beam_ray.models.openai import OpenAILLM
-from beam_ray.programs.team.config import AgentConfig, BEAMConfig, EdgeConfig, JudgeConfig, OptimizationConfig, Topology
+from beam_ray.programs.settings import OptimizationConfig
+from beam_ray.programs.team.config import AgentConfig, BEAMConfig, EdgeConfig, JudgeConfig, Topology
 from beam_ray.programs.team.node import AgentNode
 from beam_ray.programs.team.team import Team
 from beam_ray.programs.team.yaml_file import read_yaml
 from beam_ray.utils.files import check_format, read_json, write_json
 from beam_ray.utils.references import name_of
 
-FORMAT, FORMAT_VERSION = "beam-ray team", 1
+FORMAT, FORMAT_VERSION = "beam-ray team", 2
 
 _SECTIONS: dict[str, Any] = {
     **dict.fromkeys(("llm", "decision_llm"), LLMConfig),
@@ -42,12 +43,20 @@ def load_team(path: str | Path) -> Team:
     try:
         config = BEAMConfig.model_validate(_without_blanks(document.get("team") if is_saved else document))
         _refuse_keys(config)
+        if is_saved and document["format_version"] == 1:
+            _migrate(config)
         team = Team.build(config)
         return replace(team, plan=plan_from_json(document.get("plan"), team)) if is_saved else team
     except ValidationError as error:
         raise InputError(f"{path}: {explain(error)}") from None
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def _migrate(config: BEAMConfig) -> None:
+    """Version 1 wrote out two defaults that now mean a choice."""
+    config.keep_decision = config.keep_decision or None
+    config.optimization.minimize = "cost" if config.optimization.minimize == "cost" else None
 
 
 def save_team(team: Team, path: str | Path) -> None:
@@ -59,21 +68,25 @@ def team_to_json(team: Team) -> dict[str, Any]:
     config, names = team.config, [node.id for node in team.members]
     kept = {"num_rounds", "topology", "topology_seed", "keep_decision", "domain", "optimization"}
     saved = config.model_dump(mode="json", include=kept, exclude_none=True)
-    saved |= {"decision_method": team.full.decision, "scorer": _scorer_name(team)}
+    saved |= {"decision_method": team.base.decision, "scorer": _scorer_name(team)}
     saved["agents"] = [
         _node_to_json(node) | ({"layer": layer} if config.topology == Topology.LAYERED else {})
         for node, layer in zip(team.members, team.layers, strict=True)
     ]
     if config.edges is not None:
         kinds = {"spatial": team.wiring.spatial, "temporal": team.wiring.temporal}
-        saved["edges"] = [{"from": names[a], "to": names[b], "kind": kind} for kind in kinds for a, b in kinds[kind]]
+        saved["edges"] = [
+            {"from": names[a], "to": names[b], "kind": kind, "keep": (kind, a, b) in team.wiring.kept}
+            for kind in kinds
+            for a, b in kinds[kind]
+        ]
     if team.decider:
         saved["decision_llm"] = _node_to_json(team.decider)["llm"]
         saved["decision_system_prompt"] = team.decider.system_prompt
         saved["decision_prompt_template"] = team.decider.user_prompt_template
     if team.judge:
         saved["judge"] = {"llm": _node_to_json(team.judge)["llm"], "rubric": team.judge.system_prompt}
-    return {"format": FORMAT, "format_version": FORMAT_VERSION, "team": saved, "plan": plan_to_json(team.plan, names)}
+    return {"format": FORMAT, "format_version": FORMAT_VERSION, "team": saved, "plan": team.plan.to_json(names)}
 
 
 def _node_to_json(node: AgentNode) -> dict[str, Any]:
@@ -88,30 +101,14 @@ def _scorer_name(team: Team) -> str:
     return given if isinstance(given, str) else name_of(given)
 
 
-def plan_to_json(plan: Plan, names: Sequence[str]) -> dict[str, Any]:
-    def listed(calls: Sequence[Call]) -> list[str]:
-        return [f"{names[call.agent]}@{call.round + 1}" for call in calls]
-
-    return {
-        "calls": dict(zip(listed(list(plan.reads)), map(listed, plan.reads.values()), strict=True)),
-        "decision": plan.decision,
-        "heard": listed(plan.heard),
-        "stop": plan.stop and {"panel": listed(plan.stop.panel), "lead": plan.stop.lead},
-    }
-
-
 def plan_from_json(saved: Any, team: Team) -> Plan:
-    rounds = range(team.config.num_rounds)
-    calls = {f"{node.id}@{r + 1}": Call(r, agent) for agent, node in enumerate(team.members) for r in rounds}
     try:
-        messages = frozenset(Edge(calls[a], calls[b]) for b, sources in saved["calls"].items() for a in sources)
-        stop = saved["stop"] and Stop(tuple(calls[name] for name in saved["stop"]["panel"]), saved["stop"]["lead"])
-        plan = Plan(messages, tuple(calls[name] for name in saved["heard"]), saved["decision"], stop)
-    except (KeyError, TypeError, AttributeError, ValueError) as error:
+        plan = Plan.from_json(saved, [node.id for node in team.members], team.rounds)
+    except (LookupError, TypeError, AttributeError, ValueError) as error:
         raise InputError(f"plan: it does not fit this team ({error!r}). Optimise the team again.") from None
     can_vote = bool(team.scorer and team.scorer.extract)
     possible = {"direct": True, "majority": can_vote, "reference": team.decider is not None}
-    if not possible.get(plan.decision) or (plan.stop and not can_vote):
+    if not (plan.heard and possible.get(plan.decision)) or (plan.stop and not can_vote):
         raise InputError(f"plan: this team cannot decide by {plan.decision}, or stop early. Optimise it again.")
     return plan
 

@@ -3,25 +3,30 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 from beam_ray.core.errors import InputError
-from beam_ray.core.plan import DECISION, Call, Plan
+from beam_ray.core.plan import DECIDER_ID, Call, Plan
 from beam_ray.data.scorers import Scorer, default_scorer, get_scorer
+from beam_ray.models.model import Attempt
+from beam_ray.models.stack import Stack
+from beam_ray.programs.program import JUDGE_ID, Program, Role, Runner
+from beam_ray.programs.settings import OptimizationConfig
 from beam_ray.programs.team.config import MAX_AGENTS, BEAMConfig, JudgeConfig
 from beam_ray.programs.team.node import AgentNode
 from beam_ray.programs.team.prompts import decision_prompt
+from beam_ray.programs.team.runner import TeamRunner
+from beam_ray.programs.team.space import TeamSpace
 from beam_ray.programs.team.topology import Wiring, wire
 from beam_ray.utils.references import resolve
 
-DECIDER_ID, JUDGE_ID = "(decision)", "(judge)"
-
 
 @dataclass(frozen=True)
-class Team:
+class Team(Program):
+    noun = "team"
     config: BEAMConfig
     members: tuple[AgentNode, ...]
     layers: tuple[int, ...]
@@ -29,8 +34,8 @@ class Team:
     judge: AgentNode | None  # scores outputs, in place of `scorer`
     scorer: Scorer | None
     wiring: Wiring
-    full: Plan  # the team as written
-    plan: Plan  # what runs
+    base: Plan
+    plan: Plan
 
     @classmethod
     def build(cls, config: BEAMConfig, nodes: Sequence[AgentNode] = ()) -> Team:
@@ -60,20 +65,52 @@ class Team:
                 "or exact). Use one of those, or decide by reference or direct."
             )
         wiring = wire(config, members, layers)
-        full = wiring.plan(config.num_rounds, method)
-        return cls(config, members, tuple(layers), decider, judge, scorer, wiring, full, full)
+        base = wiring.plan(config.num_rounds, method)
+        return cls(config, members, tuple(layers), decider, judge, scorer, wiring, base, base)
 
     def node(self, call: Call) -> AgentNode:
-        return self.decider if call == DECISION and self.decider else self.members[call.agent]
+        return self.decider if call.agent < 0 and self.decider else self.members[call.agent]
 
-    def name(self, call: Call) -> str:
-        """`solver`, or `solver@2` in a team with several rounds."""
-        if call == DECISION:
-            return DECIDER_ID
-        return self.members[call.agent].id + (f"@{call.round + 1}" if self.config.num_rounds > 1 else "")
+    def start(self, stack: Stack, attempts: Mapping[str, Attempt]) -> Runner:
+        return TeamRunner(self, stack, attempts)
 
-    def speakers(self, plan: Plan) -> list[AgentNode]:
-        """The nodes that `plan` may call."""
+    def space(self, settings: OptimizationConfig) -> TeamSpace:
+        return TeamSpace(self, settings)
+
+    @cached_property
+    def roles(self) -> list[Role]:
+        return [Role(node.id, node.settings.model_name, node.keep) for node in self.members]
+
+    @property
+    def rounds(self) -> int:
+        return self.config.num_rounds
+
+    @property
+    def fingerprint(self) -> str:
+        signatures = {node.id: node.signature for node in self.nodes}
+        return repr((signatures, self.base.edges, self.base.decision, self.scorer and self.scorer.name))
+
+    def portable(self) -> Self:
+        """The config's own models were resolved into the nodes, and unused ones need not pickle."""
+        unused = dict.fromkeys(("llm", "decision_llm", "judge"))
+        return replace(self, config=self.config.model_copy(update=unused | {"agents": []}))
+
+    def describe(self, plan: Plan) -> str:
+        calls, messages = len(plan.turns), len(plan.messages)
+        counts = f"{calls:,} call{'s' * (calls != 1)}, {messages:,} message{'s' * (messages != 1)}"
+        return f"{'up to ' * bool(plan.stop)}{counts}; the answer comes from {self.speaker(plan)}"
+
+    def speaker(self, plan: Plan) -> str:
+        voters = ", ".join(dict.fromkeys(self.node(call).id for call in plan.heard))
+        who = {"reference": "the decision model", "majority": f"a vote of {voters}", "direct": voters}[plan.decision]
+        if not plan.stop:
+            return who
+        if plan.polls_its_voters:
+            return f"{who} that stops once an answer is {plan.stop.lead} votes ahead"
+        panel = ", ".join(dict.fromkeys(self.node(call).id for call in plan.stop.panel))
+        return f"{panel} once an answer is {plan.stop.lead} votes ahead, and otherwise from {who}"
+
+    def nodes_for(self, plan: Plan) -> list[AgentNode]:
         deciding = [self.decider] if self.decider and plan.decision == "reference" else []
         return [self.members[agent] for agent in sorted(plan.agents)] + deciding
 
@@ -81,21 +118,18 @@ class Team:
     def nodes(self) -> list[AgentNode]:
         return [*self.members, *filter(None, (self.decider, self.judge))]
 
-    def extract(self, output: str) -> str | None:
-        return self.scorer.extract(output) if self.scorer and self.scorer.extract else None
-
     @cached_property
     def fields(self) -> frozenset[str] | None:
         """The inputs that the team reads, or None if a function may read any."""
         if any(node.execute_fn for node in self.members):
             return None
-        nodes = self.speakers(self.full)
+        nodes = self.nodes_for(self.base)
         return frozenset(name for node in nodes for text in node.templates.values() for name in text.variables)
 
     def check_inputs(self, given: Collection[str]) -> None:
         """Refuse a misspelt variable before any call."""
         known = {*given, "context", "role"}
-        for node in self.speakers(self.full):
+        for node in self.nodes_for(self.base):
             for field, text in node.templates.items():
                 try:
                     text.check(known)

@@ -21,6 +21,7 @@ class Wiring(NamedTuple):
     spatial: Pairs
     temporal: Pairs
     reversible: bool = False  # a search may turn a spatial edge round
+    kept: frozenset[tuple[str, int, int]] = frozenset()  # kind, writer and reader
 
     def messages(self, rounds: int) -> frozenset[Edge]:
         if len(self.spatial) * rounds + len(self.temporal) * (rounds - 1) > MAX_MESSAGES:
@@ -54,10 +55,10 @@ def wire(config: BEAMConfig, nodes: Sequence[AgentNode], layer_of: Sequence[int]
             onward = [(a, b) for writers, readers in pairwise(layers) for a in writers for b in readers]
             return Wiring(size, onward, [(a, b) for a in layers[-1] for b in layers[0]])
         case Topology.RANDOM:
-            dice, odds = random.Random(config.topology_seed), config.optimization
-            spatial = [pair for pair in forward if dice.random() < odds.initial_spatial_probability]
+            rng, odds = random.Random(config.topology_seed), config.optimization
+            spatial = [pair for pair in forward if rng.random() < odds.initial_spatial_probability]
             return Wiring(
-                size, spatial, [pair for pair in everyone if dice.random() < odds.initial_temporal_probability]
+                size, spatial, [pair for pair in everyone if rng.random() < odds.initial_temporal_probability]
             )
 
 
@@ -69,10 +70,12 @@ def _explicit(config: BEAMConfig, nodes: Sequence[AgentNode]) -> Wiring:
         raise InputError(f"{place}: no agent is named {name!r}. There are: {', '.join(node.id for node in nodes)}.")
 
     pairs: dict[str, set[tuple[int, int]]] = {"spatial": set(), "temporal": set()}
+    kept: set[tuple[str, int, int]] = set()
     for number, edge in enumerate(config.edges or ()):
         writers, readers = named(edge.source, f"edges[{number}].from"), named(edge.target, f"edges[{number}].to")
         pairs[edge.kind].update((a, b) for a in writers for b in readers)
-    wiring = Wiring(len(nodes), sorted(pairs["spatial"]), sorted(pairs["temporal"]))
+        kept.update((edge.kind, a, b) for a in writers for b in readers if edge.keep)
+    wiring = Wiring(len(nodes), sorted(pairs["spatial"]), sorted(pairs["temporal"]), kept=frozenset(kept))
     try:
         wiring.plan(1, "majority")
     except CycleError as error:

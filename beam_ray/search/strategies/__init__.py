@@ -1,4 +1,4 @@
-"""Strategies. Each module has `propose(evaluator, ground, training)`, which returns the plans worth verifying."""
+"""Strategies. Each module has `propose(evaluator, base, training)`, which returns every plan that competed."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from beam_ray.core.plan import Plan
-from beam_ray.search.evaluator import Evaluator
+from beam_ray.evaluation.evaluator import Evaluator
 
-Logits = dict[str, float]  # by the names that EdgeDistribution gives them
+Logits = dict[str, float]  # by the names that a Choice gives them
 
 
 @dataclass
@@ -21,11 +21,11 @@ class Training:
     batch_size: int = 48
     device: str = "cpu"
     logits: Logits | None = None  # where it starts from, and afterwards where it ended
-    # Called with the logits and the number of runs behind them. What it returns takes their place.
-    exchange: Callable[[Logits, int], Awaitable[Logits | None]] | None = None
+    # In a sweep: gives the log-odds that its own runs show, and their number, and gets those of all trials.
+    exchange: Callable[[Logits, int], Awaitable[Logits]] | None = None
     notes: dict[str, Any] = field(default_factory=dict)  # for the report
 
 
-async def propose(name: str, evaluator: Evaluator, ground: Plan, training: Training) -> list[Plan]:
-    """Imported on demand, since most of them load torch."""
-    return await importlib.import_module(f"{__name__}.{name}").propose(evaluator, ground, training)
+async def propose(name: str, evaluator: Evaluator, base: Plan, training: Training) -> list[Plan]:
+    """Imported on demand, since some of them load torch."""
+    return await importlib.import_module(f"{__name__}.{name}").propose(evaluator, base, training)

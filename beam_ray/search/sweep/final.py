@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from beam_ray.core.tuning import FINAL_RACE_SHARE, MAX_IN_FINAL_RACE
+from beam_ray.evaluation.evaluator import Evaluator
+from beam_ray.evaluation.verification import verify
 from beam_ray.search.conclusion import conclude
-from beam_ray.search.evaluator import Evaluator
 from beam_ray.search.finding import Finding
 from beam_ray.search.racing import race
 from beam_ray.search.sweep.trial import Standing
-from beam_ray.search.verification import verify
-
-RACE_SHARE, MOST_RACED = 0.25, 12
 
 
 async def final(evaluator: Evaluator, standings: Sequence[Standing]) -> Finding:
@@ -21,10 +20,10 @@ async def final(evaluator: Evaluator, standings: Sequence[Standing]) -> Finding:
         evidence.absorb(standing.evidence)
         evaluator.failures.update(standing.failures)
         evaluator.first_error = evaluator.first_error or standing.first_error
-    await evaluator.read_meter(repr([(each.used, each.utility) for each in standings]), evaluator.left)
+    await evaluator.read_ledger(repr([(each.used, each.utility) for each in standings]), evaluator.left)
     proposed = list(dict.fromkeys(plan for standing in standings for plan in standing.proposed))
     # A trial with little money leaves good plans half measured.
-    leaders = sorted(filter(evidence.paired, proposed), key=lambda plan: -evidence.utility(plan))[:MOST_RACED]
-    with evaluator.spending(RACE_SHARE):
+    leaders = sorted(filter(evidence.paired, proposed), key=lambda plan: -evidence.utility(plan))[:MAX_IN_FINAL_RACE]
+    with evaluator.spending(FINAL_RACE_SHARE):
         await race(evaluator, leaders, start=1)
     return await conclude(evaluator, proposed, await verify(evaluator, proposed))

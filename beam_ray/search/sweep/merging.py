@@ -7,14 +7,10 @@ do (Stouffer's method): trials that agree end surer together than any of them is
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, NamedTuple
-
-if TYPE_CHECKING:
-    from beam_ray.programs.team.config import OptimizationConfig
+from typing import NamedTuple
 
 Logits = dict[str, float]
 
@@ -60,27 +56,3 @@ class Merger:
             for name, logit in push.logits.items():
                 pooled[name] += math.sqrt(push.runs / runs) * logit
         return dict(pooled)
-
-
-def exchange_for(
-    trial: int, settings: OptimizationConfig, push: Pusher
-) -> Callable[[Logits, int], Awaitable[Logits | None]] | None:
-    """A trial's `Training.exchange`. `auto` has none: it mostly learns no logits, and then by several learners."""
-    steps, temperature = itertools.count(), settings.gumbel_temperature
-    prior: Logits = {}
-    handed: Logits = {}
-    learnt: defaultdict[str, float] = defaultdict(float)
-
-    async def of_posterior(logits: Logits, runs: int) -> Logits | None:
-        """These rest on the trial's own runs alone."""
-        return (await push(Push(trial, next(steps), logits, runs))).logits or None
-
-    async def of_gradient(logits: Logits, runs: int) -> Logits:
-        """These went on from what was last handed back, and are log-odds times the temperature."""
-        for name, logit in logits.items():
-            learnt[name] += (logit - handed.get(name, prior.setdefault(name, logit))) / temperature
-        merged = await push(Push(trial, next(steps), dict(learnt), runs))
-        handed.update({name: prior[name] + temperature * merged.logits.get(name, 0.0) for name in logits})
-        return dict(handed)
-
-    return {"prune": of_gradient, "dropout": of_gradient, "bayesian": of_posterior}.get(settings.strategy)

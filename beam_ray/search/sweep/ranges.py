@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from beam_ray.core.errors import InputError
 from beam_ray.models.config import Settings
-from beam_ray.programs.team.config import OptimizationConfig, StrategyName
+from beam_ray.programs.settings import OptimizationConfig, StrategyName
 from beam_ray.programs.team.storage import explain
 
 if TYPE_CHECKING:

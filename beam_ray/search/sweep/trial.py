@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import asyncio
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from beam_ray.core import tuning
 from beam_ray.core.plan import Plan
-from beam_ray.engine.runner import Answer, Job
-from beam_ray.search.evaluator import Evaluator
-from beam_ray.search.evidence import TOKENS, Evidence
-from beam_ray.search.racing import STAGES
-from beam_ray.search.run import explore
+from beam_ray.core.trace import Job, Trace
+from beam_ray.evaluation.evaluator import Evaluator
+from beam_ray.evaluation.evidence import TOKENS, Evidence
+from beam_ray.search.stages import explore
 from beam_ray.search.strategies import Training
-from beam_ray.search.sweep.merging import Pusher, exchange_for
+from beam_ray.search.sweep.merging import Logits, Push, Pusher
 
-RUNGS = STAGES[1:]  # on fewer cases than these, a weak trial cannot be told from an unlucky one
+TRIAL_RUNGS = tuning.RUNGS[1:]  # on fewer cases than these, a weak trial cannot be told from an unlucky one
 LEADERS = 5  # the best plans that a trial has met, which it proposes even if it is stopped
 
 
@@ -52,7 +53,7 @@ class Standing(NamedTuple):
 
 
 class Trial:
-    """It takes over `evaluator`, a copy of the sweep's own, and stands between that and its lab."""
+    """It takes over `evaluator`, a copy of the sweep's own, and stands between that and its backend."""
 
     def __init__(
         self,
@@ -61,16 +62,22 @@ class Trial:
         push: Pusher | None = None,
         device: str = "cpu",
     ) -> None:
-        self._evaluator, self._brief, self._lab = evaluator, brief, evaluator.lab
-        self._common_weight, self._inherited = evaluator.settings.cost_weight, set(evaluator.evidence.records)
+        self._evaluator, self._brief, self._backend = evaluator, brief, evaluator.backend
+        self._objective, self._inherited = evaluator.evidence.objective, set(evaluator.evidence.records)
         seed = evaluator.settings.seed + 1000 * (brief.number - 1)
         evaluator.settings = evaluator.settings.model_copy(update=brief.settings | {"seed": seed})
-        evaluator.evidence.cost_weight, evaluator.lab = evaluator.settings.cost_weight, self
+        evaluator.evidence.objective = self._objective._replace(cost_weight=evaluator.settings.cost_weight)
+        evaluator.backend, steps = self, itertools.count()
         evaluator.failures.clear()
         if brief.number > 1:
-            evaluator.dice = np.random.default_rng(seed)
-        self._training = Training(device=device, exchange=push and exchange_for(brief.number, evaluator.settings, push))
-        self._rungs = [rung for rung in RUNGS if rung < evaluator.size]
+            evaluator.rng = np.random.default_rng(seed)
+
+        async def exchange(logits: Logits, runs: int) -> Logits:
+            assert push
+            return (await push(Push(brief.number, next(steps), logits, runs))).logits
+
+        self._training = Training(device=device, exchange=exchange if push else None)
+        self._rungs = [rung for rung in TRIAL_RUNGS if rung < evaluator.size]
         self._tokens, self._start = 0, 0.0
         self._search: asyncio.Task[list[Plan]] | None = None
         self._resume = asyncio.Event()
@@ -90,21 +97,21 @@ class Trial:
             self._search.cancel()
             await asyncio.gather(self._search, return_exceptions=True)
 
-    async def measure(self, jobs: Sequence[Job], width: int | None = None, /) -> list[Answer]:
+    async def measure(self, jobs: Sequence[Job], width: int | None = None, /) -> list[Trace]:
         if self._rungs and (cases := self._cases()) >= self._rungs[0]:
             self._rungs, self._resume = [rung for rung in self._rungs if rung > cases], asyncio.Event()
             self._paused.set_result(None)
             await self._resume.wait()
-        answers = await self._lab.measure(jobs, width)
+        answers = await self._backend.measure(jobs, width)
         self._tokens += sum(answer.paid.tokens for answer in answers)
         return answers
 
     async def allowance(self, step: str, at_most: float, /) -> float:
-        return await self._lab.allowance(step, at_most)
+        return await self._backend.allowance(step, at_most)
 
     async def _explore(self) -> list[Plan]:
         evaluator, brief = self._evaluator, self._brief
-        await evaluator.read_meter(repr(brief), brief.reserve + brief.allowance)
+        await evaluator.read_ledger(repr(brief), brief.reserve + brief.allowance)
         self._start = evaluator.left
         with evaluator.spending(max(0.0, 1 - brief.reserve / evaluator.left) if evaluator.left > 0 else 0.0):
             return await explore(evaluator, self._training)
@@ -116,13 +123,12 @@ class Trial:
     def _standing(self, proposed: list[Plan] | None) -> Standing:
         evaluator, own = self._evaluator, self._evaluator.evidence
         # Trials are ranked by the sweep's cost weight. By their own, the one that cares least for cost would win.
-        evidence = Evidence(own.full, own.cases, evaluator.settings)
+        evidence = Evidence(own.base, own.cases, self._objective)
         evidence.absorb(own)
-        evidence.cost_weight = self._common_weight
-        tried = [plan for plan, record in own.records.items() if len(record.runs) >= min(STAGES[0], own.cases)]
-        plans = [p for p in tried if p not in self._inherited and evaluator.space.allows(p)]
+        tried = [plan for plan, record in own.records.items() if len(record.runs) >= min(tuning.RUNGS[0], own.cases)]
+        plans = [p for p in tried if p not in self._inherited and not own.fault(p) and evaluator.space.allows(p)]
         ranked = sorted(filter(evidence.paired, dict.fromkeys([*plans, *(proposed or [])])), key=evidence.utility)
-        best = ranked[-1] if ranked else own.full
+        best = ranked[-1] if ranked else own.base
         tokens, self._tokens = self._tokens, 0
         return Standing(
             done=proposed is not None,

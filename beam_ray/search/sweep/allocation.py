@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from beam_ray.search.evaluator import Evaluator
+from beam_ray.core.tuning import (
+    ANCHOR_SHARE,
+    EXPLORATION_PASSES,
+    MAX_TRIALS,
+    MIN_TRIALS,
+    PASSES_PER_TRIAL,
+    TRIALS_SHARE,
+)
+from beam_ray.evaluation.evaluator import Evaluator
 from beam_ray.search.sweep.trial import Brief
 
-TRIALS_SHARE = 0.7  # of what the baseline leaves; the rest races their proposals and verifies
-ANCHOR_SHARE = 0.55  # of the trials' money
-FEWEST_TRIALS, MOST_TRIALS, PASSES_PER_TRIAL = 4, 12, 0.75  # when the user names no number
-MOST_PASSES_PER_TRIAL = 2.0  # a generous budget is a limit, and not a target
 
-
-class Funds(NamedTuple):
+class Allocation(NamedTuple):
     """Amounts are shares of the budget."""
 
     trials: int
@@ -21,12 +24,12 @@ class Funds(NamedTuple):
     reserve: float
 
     @classmethod
-    def of(cls, evaluator: Evaluator, trials: int | None) -> Funds:
+    def of(cls, evaluator: Evaluator, trials: int | None) -> Allocation:
         pool, one_pass = TRIALS_SHARE * evaluator.available, evaluator.one_pass
         if trials is None:
-            fed = int(pool / (PASSES_PER_TRIAL * one_pass)) if one_pass else MOST_TRIALS
-            trials = min(max(fed, FEWEST_TRIALS), MOST_TRIALS)
-        pool = min(pool, (trials + 1) * MOST_PASSES_PER_TRIAL * one_pass)
+            fed = int(pool / (PASSES_PER_TRIAL * one_pass)) if one_pass else MAX_TRIALS
+            trials = min(max(fed, MIN_TRIALS), MAX_TRIALS)
+        pool = min(pool, (trials + 1) * EXPLORATION_PASSES * one_pass)
         return cls(trials, pool, evaluator.left - pool)
 
     def brief(self, number: int, settings: dict[str, Any], committed: float) -> Brief:

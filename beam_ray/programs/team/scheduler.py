@@ -1,27 +1,18 @@
-"""Runs one plan on one task. Each call starts when its own inputs are ready."""
+"""Dataflow scheduling of one plan on one task: each call starts when its own inputs are ready."""
 
 from __future__ import annotations
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable
-from typing import NamedTuple
 
 from beam_ray.core.errors import BudgetExhausted, CallFailed
-from beam_ray.core.messages import Reply
 from beam_ray.core.plan import DECISION, Call, Plan
+from beam_ray.core.trace import Turn
 from beam_ray.programs.team.voting import tally
 from beam_ray.utils.loops import gather
 
-
-class Turn(NamedTuple):
-    call: Call
-    reply: Reply
-    seconds: float
-
-
 Said = tuple[tuple[Call, str], ...]
-Ask = Callable[[Call, Said], Awaitable[Reply]]
+Ask = Callable[[Call, Said], Awaitable[Turn]]
 Memo = dict[tuple[Call, Said], Turn]
 
 
@@ -48,6 +39,9 @@ class Schedule:
             return self.turns[DECISION].reply.text
         winner = 0 if len(plan.heard) == 1 else self._tally(plan.heard)[0]
         return self.turns[plan.heard[winner]].reply.text
+
+    def transcript(self) -> list[Turn]:
+        return sorted(self.turns.values(), key=lambda turn: (turn.call.round < 0, turn.call))
 
     async def _poll(self, panel: tuple[Call, ...], lead: int) -> Call | None:
         """Ask at once as many as the lead still needs, and no more."""
@@ -96,15 +90,13 @@ class Schedule:
         if self._memo and (turn := self._memo.get((call, said))):
             self.turns[call] = turn
             return
-        began = time.perf_counter()
         try:
-            reply = await self._ask(call, said)
+            self.turns[call] = await self._ask(call, said)
         except (CallFailed, BudgetExhausted) as error:
             # Calls in flight are left to finish: they are paid for, and a second try finds them in the store.
             if not self._failure:
                 self._failure, self.failed = error, call
             return
-        self.turns[call] = Turn(call, reply, time.perf_counter() - began)
         if self._memo is not None:
             self._memo[call, said] = self.turns[call]
 

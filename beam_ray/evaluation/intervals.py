@@ -1,4 +1,4 @@
-"""The statistics of a paired comparison. The case is the unit of evidence, however many samples it has."""
+"""Confidence intervals for a paired comparison. The case is the unit of evidence, however many samples it has."""
 
 from __future__ import annotations
 
@@ -7,12 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
+
+from beam_ray.core.tuning import ERROR_RATE
 
 Floats = NDArray[np.float64]
-
-SURPLUS_WEIGHT = 0.4
-ONE_SIDED = 0.95  # each end of a 90% interval
 
 
 class Interval(NamedTuple):
@@ -24,18 +23,18 @@ class Interval(NamedTuple):
         return {name: round(100 * float(value), 2) for name, value in self._asdict().items()}
 
 
-def half_width(variance: Floats | float, cases: int, level: float = ONE_SIDED) -> Floats:
+def half_width(variance: Floats | float, cases: int, alpha: float = ERROR_RATE) -> Floats:
     """Student's margin, widened by the rule of three: n cases with no disagreement still leave room for 3 in n."""
     cases = max(cases, 2)
-    return np.hypot(stdtrit(cases - 1, level) * np.sqrt(variance / cases), math.log(1 - level) / cases)
+    return np.hypot(stdtrit(cases - 1, 1 - alpha) * np.sqrt(variance / cases), math.log(alpha) / cases)
 
 
-def interval(differences: Floats, level: float = ONE_SIDED) -> Interval:
+def interval(differences: Floats, alpha: float = ERROR_RATE) -> Interval:
     """For the mean of differences between scores. NaN marks a case that one side lacks."""
     known = differences[~np.isnan(differences)]
     if len(known) < 2:
         return Interval(float(known.sum()), -1.0, 1.0)
-    mean, margin = float(known.mean()), float(half_width(float(known.var(ddof=1)), len(known), level))
+    mean, margin = float(known.mean()), float(half_width(float(known.var(ddof=1)), len(known), alpha))
     return Interval(mean, max(-1.0, mean - margin), min(1.0, mean + margin))
 
 
@@ -47,9 +46,10 @@ def mean_and_error(differences: Floats) -> tuple[float, float]:
     return float(known.mean()), float(np.sqrt(((known - known.mean()) ** 2).sum() + 1) / len(known))
 
 
-def merit(gain: Floats | float) -> Floats:
-    """What a gain counts for against cost. The aim is no loss, so a point won counts less than a point lost."""
-    return np.minimum(gain, SURPLUS_WEIGHT * gain)
+def shows_a_loss(differences: Floats, alpha: float) -> bool:
+    """McNemar's test, which carries over to graded scores: only the cases on which the sides differ count."""
+    known = differences[~np.isnan(differences)]
+    return bool(known.sum() < ndtri(alpha) * np.sqrt(known @ known))
 
 
 def cases_needed(variance: float, max_loss: float) -> int:

@@ -1,0 +1,68 @@
+"""One run of a program: what it was asked, and what came of it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from beam_ray.core.errors import BudgetExhausted, CallFailed, CallTooLarge, Outage
+from beam_ray.core.messages import Reply
+from beam_ray.core.plan import Call, Plan
+from beam_ray.core.usage import Cost
+
+
+class Job(NamedTuple):
+    """One case to run. With a store, replies are reused between jobs of one case and sample."""
+
+    inputs: Mapping[str, Any]
+    case: str = ""  # its key
+    plan: Plan | None = None  # the program's own, by default
+    sample: int = 0
+    label: str | None = None
+    agreement: bool = False  # the label is another output, and not the truth
+    deterministic: frozenset[int] = frozenset()  # roles whose first sample serves for all
+
+
+class Turn(NamedTuple):
+    """One call, and its reply."""
+
+    call: Call
+    role: str
+    reply: Reply
+    cost: Cost  # at the list price, whether or not the reply was a stored one
+    seconds: float = 0.0
+
+
+class Outcome(StrEnum):
+    ANSWERED = "answered"
+    FAILED = "failed"  # by the program's own doing: a reply was cut or refused, or a prompt was too long
+    CRASHED = "crashed"  # the same, in the user's own code
+    OUTAGE = "outage"  # of an endpoint or of the judge, which says nothing about the program
+    OVER_BUDGET = "over budget"
+    TOO_LARGE = "too large"  # for the budget, which may still cover other cases
+
+
+class Trace(NamedTuple):
+    output: str | None  # None unless it answered, and then `error` says why
+    turns: Sequence[Turn] = ()
+    depth: int = 0  # the longest chain of calls
+    paid: Cost = Cost()  # what it added to the bill
+    outcome: Outcome = Outcome.ANSWERED
+    error: str | None = None
+    failed_role: str | None = None
+    prediction: str | None = None
+    score: float | None = None
+
+    @property
+    def cost(self) -> Cost:
+        """What the replies that it used are worth, stored ones included."""
+        return Cost(sum([turn.cost.tokens for turn in self.turns]), sum([turn.cost.usd for turn in self.turns]))
+
+    def ended_by(self, error: BudgetExhausted | CallFailed, role: str | None, in_code: bool = False) -> Trace:
+        """`in_code` is whether the role is the user's own code."""
+        if isinstance(error, BudgetExhausted):
+            outcome = Outcome.TOO_LARGE if isinstance(error, CallTooLarge) else Outcome.OVER_BUDGET
+            return self._replace(outcome=outcome, error=str(error))
+        outcome = Outcome.OUTAGE if isinstance(error, Outage) else Outcome.CRASHED if in_code else Outcome.FAILED
+        return self._replace(outcome=outcome, error=f"{role}: {error}", failed_role=role)

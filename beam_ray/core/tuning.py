@@ -1,0 +1,68 @@
+"""Every number that steers a search. `python -m benchmarks.ablation` shows what each stage earns."""
+
+# The budget. A share is of what is available when the stage begins. A pass is the program as written on all cases.
+BASELINE_SHARE = 0.45  # with more cases than that pays for, the search uses fewer
+YARDSTICK_SHARE = 0.08
+EXPLORATION_SHARE, EXPLORATION_PASSES = 0.6, 2.0  # a generous budget is a limit, and not a target
+STARTS_SHARE = 0.6  # of the exploration; local search gets the rest
+STEP_SHARE = 0.5  # for one step of local search, or for learning a distribution
+SAMPLING_SHARE = 0.9  # reservations need room, or the last calls would go one at a time
+MIN_BUDGET_SHARE = 0.03  # of the whole budget: too little to change a verdict
+MIN_STEP = 3  # cases; fewer would leave the endpoint all but idle
+CHANCE_OF_A_FURTHER_CALL = 0.4  # under a stopping rule
+
+# The baseline
+PILOT_CASES = 6  # run twice, to learn what a run costs
+REPEAT_CASES = 32  # what has not varied on so many is taken not to vary
+FIRST_STEP = 128  # cases, at most, before any cost is known
+KEPT_TRACES = 200
+MAX_BASELINE_FAILURES = 0.1  # the share of cases past which there is nothing sound to compare with
+
+# The objective
+SURPLUS_WEIGHT = 0.4  # of a point above the baseline, against a point below it
+MAX_COST_SHARE = 0.98  # a plan must cost less than this to be worth the change
+
+# Successive halving
+RUNGS = (8, 24, 64)  # cases; the last rung is all of them
+MAX_PLANS_AT_RUNG = (200, 60, 40, 24)  # free plans cost only time, and that is bounded too
+CLEARLY = 2.0  # standard errors
+
+# Starting plans and local search
+MAX_KINDS = 10  # of member
+MIN_MEMBER_SCORE = 0.3  # as a share of the best, below which a member cannot answer alone
+LEADS = (2, 3, 4, 5, 6)  # votes ahead, at which a stopping rule fires
+DRAFTS = (3, 6)  # that one member reads
+MAX_MOVES = 40  # tried at one step
+MAX_STEPS = 12
+COST_DISCOUNT = 0.5  # for a plan that is still to be cut
+
+# Learned strategies
+LEARN_ABOVE = 40  # parts; up to here, each can be tried on its own
+INITIAL_KEEP = 0.7  # for calls and the decision's inputs, which matter more than single messages
+CONTROL_WEIGHT = 0.6  # of the baseline's score, as a control variate for a case's difficulty
+MAX_RUNS, MAX_FITTED_PLANS, DRAWS = 3000, 400, 200  # when replies are free, time is the limit
+# Pairs of rates: of messages and the decision's inputs to prune, and of calls and then messages to drop.
+PRUNING_RATES = (
+    *((rate, 0.0) for rate in (1.0, 0.85, 0.7, 0.5, 0.3, 0.15)),
+    *((1.0, rate) for rate in (0.4, 0.7)),
+    *((rate, rate) for rate in (0.9, 0.8, 0.7, 0.6, 0.5, 0.3)),
+)
+DROPOUT_RATES = (
+    *((rate, 0.0) for rate in (0.2, 0.4, 0.6, 0.75, 0.9)),
+    *((rate, 0.7) for rate in (0.2, 0.5)),
+    *((rate, 1.0) for rate in (0.1, 0.3, 0.6)),
+)
+
+# The verdict
+ERROR_RATE = 0.05  # of adopting a plan that loses more than max_loss: one end of a 90% interval
+EARLY_ERROR_RATE = 0.005  # for ending the sampling early
+CASCADES_ERROR_SHARE = 0.2  # when other plans compete too
+RESAMPLES = 400
+MAX_CONTENDERS, MAX_SAMPLES = 5, 6
+MAX_CLASSES, MIN_CASES_PER_CLASS = 20, 5  # on average
+
+# Sweeps
+TRIALS_SHARE = 0.7  # of what the baseline leaves; the rest races their proposals and verifies
+ANCHOR_SHARE = 0.55  # of the trials' money, for the one that does what `optimize` would
+FINAL_RACE_SHARE, MAX_IN_FINAL_RACE = 0.25, 12
+MIN_TRIALS, MAX_TRIALS, PASSES_PER_TRIAL = 4, 12, 0.75  # when the user names no number

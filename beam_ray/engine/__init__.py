@@ -1,1 +1,0 @@
-"""Running a plan: the scheduler, the judge, and the runner that joins them to the models. No Ray here."""

@@ -1,0 +1,111 @@
+"""Measuring the program as written, which every plan is compared with."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from beam_ray.core import tuning
+from beam_ray.core.errors import BeamRayError
+from beam_ray.core.trace import Trace
+from beam_ray.data.cases import label_key
+from beam_ray.data.clusters import representatives
+from beam_ray.evaluation.evaluator import Evaluator, Run
+from beam_ray.evaluation.forms import JsonForm
+
+REFERENCE = -1  # the sample that stands in for labels. No plan shares its calls, which would feign agreement.
+
+
+async def measure_baseline(evaluator: Evaluator, resample: bool = True) -> None:
+    """`resample` is whether further samples may follow, so that it pays to know who is deterministic."""
+    space, evidence = evaluator.space, evaluator.evidence
+    await evaluator.read_ledger("", 1.0)
+    with evaluator.spending(tuning.BASELINE_SHARE * (1.5 if evaluator.agreement else 1)):
+        await _pilot(evaluator, twice=resample or evaluator.agreement)
+        if evaluator.agreement:
+            await _make_references(evaluator)
+        await evaluator.measure([space.base])
+    _check_failures(evaluator, tuning.MAX_BASELINE_FAILURES)
+    evidence.keep_cases_of(space.base)
+    evaluator.learn_costs()
+    outputs = [trace.output for trace in evaluator.baseline.values() if trace.output is not None]
+    evaluator.form = JsonForm.shared_by(outputs, space.wants_json)
+    labels = [label or "" for label in evaluator.labels[: evidence.cases]]
+    evidence.classify([_answer_in(evaluator, label) if evaluator.agreement else label_key(label) for label in labels])
+
+
+async def _pilot(evaluator: Evaluator, twice: bool) -> None:
+    """Learn what a run costs, and detect deterministic models, whose second sample adds no evidence."""
+    space, done, second = evaluator.space, evaluator.baseline, REFERENCE if evaluator.agreement else 1
+
+    def deterministic() -> frozenset[int]:
+        return space.find_deterministic([(done[c, 0], done[c, n]) for c, n in done if n and (c, 0) in done])
+
+    samples, pilot = (0, second) if twice else (0,), tuning.PILOT_CASES
+    wide = [*_missing(evaluator, pilot, samples), *_missing(evaluator, tuning.FIRST_STEP, (0,))[pilot:]]
+    await evaluator.run(wide[: max(1, _runs_surely_affordable(evaluator) - pilot)])
+    evaluator.learn_costs()
+    await evaluator.run(_missing(evaluator, pilot, samples))
+    _check_failures(evaluator, 0.5)
+    evaluator.learn_costs()
+    if deterministic():  # a model that is sure of its answers repeats them too, so suspects face more cases
+        with evaluator.spending(tuning.STEP_SHARE):
+            await evaluator.run(_missing(evaluator, tuning.REPEAT_CASES, samples))
+        space.deterministic = deterministic()
+        evaluator.learn_costs()
+
+
+def _missing(evaluator: Evaluator, cases: int, samples: tuple[int, ...]) -> list[list[Run]]:
+    base, done = evaluator.space.base, evaluator.baseline
+    return [[(base, case, n) for n in samples if (case, n) not in done] for case in range(min(cases, evaluator.size))]
+
+
+def _runs_surely_affordable(evaluator: Evaluator) -> int:
+    """Before any cost is known: as if every reply ran to its cap. A wide first step keeps the endpoint busy."""
+    longest = max(sum(map(len, case.inputs.values())) for case in evaluator.cases[: tuning.FIRST_STEP])
+    if (most := evaluator.space.most(longest)) is None:
+        return 0
+    price = evaluator.budget.share(most)
+    return int(evaluator.available / price) if price > 0 else tuning.FIRST_STEP
+
+
+def _check_failures(evaluator: Evaluator, limit: float) -> None:
+    """Against a baseline that cannot answer its cases, a plan that cannot either would pass for as good."""
+    traces = list(evaluator.baseline.values())
+    if traces and all(trace.failed_role for trace in traces):
+        raise BeamRayError(f"the original failed on every case that was tried: {evaluator.first_error}.")
+    causes = Counter(cause for trace in traces if (cause := _failure(trace)))
+    if causes.total() > limit * len(traces) and causes.total() >= tuning.PILOT_CASES:
+        raise BeamRayError(
+            f"the original could not answer in {causes.total():,} of {len(traces):,} runs, so there is nothing sound "
+            f"to compare with. The commonest cause: {causes.most_common(1)[0][0].rstrip('.')}. "
+            "Mend that, or take those rows out, and run the same command."
+        )
+
+
+def _failure(trace: Trace) -> str | None:
+    if trace.failed_role:
+        return trace.error
+    cut = [turn.role for turn in trace.turns if turn.reply.cut]
+    if cut and not (trace.prediction if trace.score is None else trace.score):
+        return f"{cut[0]}: its reply was cut short. Raise llm.max_tokens"
+    return None
+
+
+async def _make_references(evaluator: Evaluator) -> None:
+    extract, done = evaluator.space.extract, evaluator.baseline
+    await evaluator.run(_missing(evaluator, evaluator.size, (0, REFERENCE)))
+    _check_failures(evaluator, tuning.MAX_BASELINE_FAILURES)
+    outputs = {case: trace.output for (case, sample), trace in sorted(done.items()) if sample == REFERENCE}
+    usable = {case: output for case, output in outputs.items() if output and (not extract or extract(output))}
+    if any(outputs.values()) and not usable:
+        raise BeamRayError("the scorer finds no answer in any of the outputs. Choose a scorer that fits them.")
+    cases, again = list(usable), [done.get((case, 0), Trace(None)).output or "" for case in usable]
+    answers = ([_answer_in(evaluator, output) for output in each] for each in (usable.values(), again))
+    kept = representatives([" ".join(evaluator.cases[case].inputs.values()) for case in cases], *answers)
+    evaluator.near_duplicates = len(cases) - len(kept)
+    evaluator.narrow({cases[place]: usable[cases[place]] for place in kept})
+
+
+def _answer_in(evaluator: Evaluator, output: str) -> str:
+    extract = evaluator.space.extract
+    return (extract and extract(output)) or label_key(output)

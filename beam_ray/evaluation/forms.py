@@ -1,0 +1,36 @@
+"""The form of an output, which other code may parse and a score does not see."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+
+class JsonForm(NamedTuple):
+    """Bare JSON: a list, or an object with at least these keys."""
+
+    types: frozenset[type]
+    keys: frozenset[str]
+
+    @classmethod
+    def shared_by(cls, outputs: Collection[str], asked_for: bool) -> JsonForm | None:
+        """What all the outputs have in common, if all are JSON or JSON was asked for."""
+        values = [value for value in map(_parsed, outputs) if value is not None]
+        if not values or (len(values) < len(outputs) and not asked_for):
+            return None
+        return cls(frozenset(map(type, values)), frozenset.intersection(*map(_keys, values)))
+
+    def fits(self, output: str) -> bool:
+        return type(value := _parsed(output)) in self.types and self.keys <= _keys(value)
+
+
+def _parsed(output: str) -> Any:
+    try:
+        return json.loads(output) if output.lstrip().startswith(("{", "[")) else None
+    except (ValueError, RecursionError):
+        return None
+
+
+def _keys(value: Any) -> frozenset[str]:
+    return frozenset(value if isinstance(value, dict) else ())

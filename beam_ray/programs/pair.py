@@ -1,0 +1,80 @@
+"""Two programs as one, so that `compare` is a search's verdict with one candidate, on one ledger."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Collection, Mapping
+from typing import Any, Self
+
+from beam_ray.core.errors import InputError
+from beam_ray.core.plan import Part, Plan
+from beam_ray.core.trace import Job, Trace
+from beam_ray.core.usage import Cost
+from beam_ray.models.model import Account, Attempt
+from beam_ray.models.stack import Stack
+from beam_ray.programs.program import Program, Role, Runner
+from beam_ray.programs.settings import OptimizationConfig
+from beam_ray.programs.space import Space
+from beam_ray.programs.team.node import AgentNode
+
+FIRST, SECOND = Plan(skipped=frozenset("B")), Plan(skipped=frozenset("A"))
+
+
+class Pair(Program):
+    """Its roles are A and B, and a plan skips one of them."""
+
+    noun = "pair"
+    base = plan = FIRST
+
+    def __init__(self, first: Program, second: Program) -> None:
+        names = [side.scorer.name if side.scorer else "judge" for side in (first, second)]
+        if names[0] != names[1]:
+            raise InputError(f"scorer: one side has {names[0]} and the other {names[1]}. Give both the same.")
+        self._sides, self.scorer, self.judge = {"A": first, "B": second}, first.scorer, first.judge
+        self.runs_on_ray = first.runs_on_ray and second.runs_on_ray
+
+    def start(self, stack: Stack, attempts: Mapping[str, Attempt]) -> Runner:
+        runners = {
+            name: side.start(stack, {id[2:]: attempt for id, attempt in attempts.items() if id[:2] == f"{name}:"})
+            for name, side in self._sides.items()
+        }
+
+        async def run(job: Job, account: Account, memo: Any) -> Trace:
+            runner = runners["B" if job.plan == SECOND else "A"]
+            return await runner(job._replace(plan=None, deterministic=frozenset()), account, None)
+
+        return run
+
+    def space(self, settings: OptimizationConfig) -> Space:
+        first, second = (side.space(settings) for side in self._sides.values())
+        fingerprint = repr([first.fingerprint, second.fingerprint, *(side.plan for side in self._sides.values())])
+        return _Sides(base=FIRST, roles=("A", "B"), fingerprint=fingerprint, extract=first.extract)
+
+    @property
+    def roles(self) -> list[Role]:
+        return [Role(name, None, False) for name in self._sides]
+
+    @property
+    def fields(self) -> frozenset[str] | None:
+        first, second = (side.fields for side in self._sides.values())
+        return None if first is None or second is None else first | second
+
+    def check_inputs(self, given: Collection[str]) -> None:
+        for side in self._sides.values():
+            side.check_inputs(given)
+
+    def nodes_for(self, plan: Plan) -> list[AgentNode]:
+        nodes = [(name, copy.copy(node)) for name, side in self._sides.items() for node in side.nodes_for(side.plan)]
+        for name, node in nodes:
+            node.id = f"{name}:{node.id}"  # the sides may use the same names
+        return [node for _, node in nodes]
+
+    def portable(self) -> Self:
+        return type(self)(*(side.portable() for side in self._sides.values()))
+
+
+class _Sides(Space):
+    """B is taken to cost what A does. The evaluator learns better from its first runs."""
+
+    def cost_of(self, plan: Plan, part: Part) -> Cost:
+        return Cost.total(self._costs.values())

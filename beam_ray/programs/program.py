@@ -1,0 +1,90 @@
+"""A program: anything that answers a case by calling models, and can do so under a plan."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+
+from beam_ray.core.plan import DECIDER_ID, DECISION, Call, Plan
+from beam_ray.core.trace import Job, Trace
+
+if TYPE_CHECKING:
+    from beam_ray.data.scorers import Scorer
+    from beam_ray.models.model import Account, Attempt
+    from beam_ray.models.stack import Stack
+    from beam_ray.programs.settings import OptimizationConfig
+    from beam_ray.programs.space import Space
+    from beam_ray.programs.team.node import AgentNode
+
+JUDGE_ID = "(judge)"
+# Runs one job and adds its payments to the account. A failure of that job alone is told in the trace, and not raised.
+# The dict, if there is one, outlives the run: there it may keep what other plans can use on this case and sample.
+Runner = Callable[[Job, "Account", dict[Any, Any] | None], Awaitable[Trace]]
+
+
+class Role(NamedTuple):
+    name: str
+    model: str | None
+    keep: bool
+
+
+class Program(ABC):
+    """A description that holds no connection. `start` makes it ready to run."""
+
+    noun: ClassVar[str]  # what reports call it
+    runs_on_ray = True
+    base: Plan  # as written
+    plan: Plan  # what it runs unless a job says otherwise
+    scorer: Scorer | None
+    judge: AgentNode | None  # scores outputs, in place of `scorer`
+
+    @abstractmethod
+    def start(self, stack: Stack, attempts: Mapping[str, Attempt]) -> Runner:
+        """Every model call goes through `stack`. `attempts` reach those of its nodes that are actors, by id."""
+
+    @abstractmethod
+    def space(self, settings: OptimizationConfig) -> Space: ...
+
+    @property
+    @abstractmethod
+    def roles(self) -> list[Role]: ...
+
+    @property
+    def rounds(self) -> int:
+        return 1
+
+    @property
+    def fields(self) -> frozenset[str] | None:
+        """The inputs that it reads, or None if it may read any."""
+        return None
+
+    def check_inputs(self, given: Collection[str]) -> None:  # noqa: B027
+        """Refuse a row that lacks what it reads, before any call."""
+
+    def nodes_for(self, plan: Plan) -> list[AgentNode]:
+        """The agents that this plan may call. On Ray each is an actor."""
+        return []
+
+    def scored_nodes(self, plan: Plan) -> list[AgentNode]:
+        return self.nodes_for(plan) + ([self.judge] if self.judge else [])
+
+    def portable(self) -> Self:
+        """What an actor needs of it."""
+        return self
+
+    def extract(self, output: str) -> str | None:
+        return self.scorer.extract(output) if self.scorer and self.scorer.extract else None
+
+    def name(self, call: Call) -> str:
+        """`solver`, or `solver@2` where there are several rounds."""
+        if call == DECISION:
+            return DECIDER_ID
+        return self.roles[call.agent].name + (f"@{call.round + 1}" if self.rounds > 1 else "")
+
+    def describe(self, plan: Plan) -> str:
+        return f"every call but those of {', '.join(sorted(plan.skipped))}" if plan.skipped else "every call"
+
+    def speaker(self, plan: Plan) -> str:
+        """Who gives the final answer, in words."""
+        return f"the {self.noun}"

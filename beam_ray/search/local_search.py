@@ -1,0 +1,85 @@
+"""Variable neighbourhood descent: take out while nothing clearly breaks, then put back or swap, and go round again."""
+
+from __future__ import annotations
+
+from itertools import groupby, islice
+
+from beam_ray.core.plan import Call, Part, Plan
+from beam_ray.core.tuning import CLEARLY, MAX_MOVES, MAX_STEPS, RUNGS, STEP_SHARE
+from beam_ray.evaluation.evaluator import Evaluator
+from beam_ray.evaluation.intervals import mean_and_error
+from beam_ray.programs.space import Ranking
+from beam_ray.search.racing import race
+
+Removal = frozenset[Part]
+
+
+async def improve(evaluator: Evaluator, start: Plan, ranking: Ranking) -> list[Plan]:
+    """Every plan that competed to be the result."""
+    tried, needed = [start], dict[Removal, bool]()
+    for _ in range(MAX_STEPS):
+        path = (await descend(evaluator, start, needed))[::-1]
+        rivals = [*path, *evaluator.space.neighbours(path[0], ranking)]
+        with evaluator.spending(STEP_SHARE):
+            await evaluator.measure(evaluator.affordable(path[:1], evaluator.size))
+        leaders = await race(evaluator, sorted(rivals, key=evaluator.share_of))
+        is_new = leaders and leaders[0] not in (*tried, *path) and evaluator.evidence.is_complete(leaders[0])
+        tried += rivals
+        if not is_new:
+            break
+        start = leaders[0]
+    return tried
+
+
+async def descend(evaluator: Evaluator, start: Plan, needed: dict[Removal, bool]) -> list[Plan]:
+    """Backward elimination. The result is the plans along the way, the smallest last.
+
+    `needed` has the removals that did harm, and whether that is beyond doubt.
+    """
+    path = [start]
+    for cases in RUNGS[:2]:
+        for _ in range(MAX_STEPS):
+            known = len(needed)
+            with evaluator.spending(STEP_SHARE):
+                smaller = await _take_out(evaluator, path[-1], needed, cases)
+            path += [smaller] if smaller else []
+            if not smaller and len(needed) == known:
+                break
+        for removal in [removal for removal, is_sure in needed.items() if not is_sure and cases == RUNGS[0]]:
+            del needed[removal]  # on so few cases, an idle part can seem needed
+    return path
+
+
+async def _take_out(evaluator: Evaluator, plan: Plan, needed: dict[Removal, bool], cases: int) -> Plan | None:
+    """Try each removal alone, then as many of the harmless ones together as still do no harm."""
+    space, evidence = evaluator.space, evaluator.evidence
+
+    def without(*removals: Removal) -> Plan | None:
+        after = space.without(plan, frozenset().union(*removals))
+        return after if after and after != plan and space.allows(after) else None
+
+    untried = ((removal, without(removal)) for removal in space.removals(plan) if removal not in needed)
+    possible = ((removal, after) for removal, after in untried if after and not evidence.fault(after))
+    # Whole calls go first, since they take their messages with them.
+    first = next((group for _, group in groupby(possible, lambda move: isinstance(min(move[0]), Call))), ())
+    singles = {after: removal for removal, after in islice(first, MAX_MOVES)}
+    tried = evaluator.affordable(singles, cases)
+    harmless = await _harmless(evaluator, plan, tried, cases)
+    for after in set(tried) - set(harmless):
+        mean, error = mean_and_error(evidence.differences(after, plan))
+        needed[singles[after]] = bool(evidence.fault(after)) or mean + (CLEARLY + 1) * error < 0
+    harmless.sort(key=lambda after: evaluator.share_of(after) - mean_and_error(evidence.differences(after, plan))[0])
+    counts = sorted({-(-len(harmless) // parts) for parts in (1, 2, 4, MAX_MOVES)} - {0}, reverse=True)
+    for count in counts:
+        joint = without(*(singles[after] for after in harmless[:count]))
+        if joint and await _harmless(evaluator, plan, [joint], RUNGS[1]):
+            return joint
+    needed |= {singles[after]: False for after in harmless[:1]}
+    return None
+
+
+async def _harmless(evaluator: Evaluator, plan: Plan, variants: list[Plan], cases: int) -> list[Plan]:
+    evidence = evaluator.evidence
+    await evaluator.measure([plan, *variants] if variants else [], cases)
+    measured = {v: mean_and_error(evidence.differences(v, plan)) for v in variants if not evidence.fault(v)}
+    return [v for v, (mean, error) in measured.items() if evidence.paired(v) and mean + 0.75 * CLEARLY * error > 0]

@@ -1,0 +1,48 @@
+"""A search from start to end: measure the baseline, explore, verify."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from beam_ray.core import tuning
+from beam_ray.core.plan import Plan
+from beam_ray.evaluation.baseline import measure_baseline
+from beam_ray.evaluation.evaluator import Evaluator
+from beam_ray.evaluation.intervals import interval
+from beam_ray.evaluation.verification import verify
+from beam_ray.search import strategies
+from beam_ray.search.conclusion import conclude
+from beam_ray.search.finding import Finding
+from beam_ray.search.strategies import Training
+
+
+async def search(evaluator: Evaluator, training: Training, enter: Callable[[str], None]) -> Finding:
+    """`enter` hears the name of each phase."""
+    enter("measuring the original")
+    proposed = []
+    if await prepare(evaluator):
+        enter("searching")
+        with evaluator.spending(tuning.EXPLORATION_SHARE, tuning.EXPLORATION_PASSES):
+            proposed = await explore(evaluator, training)
+    enter("verifying")
+    finding = await conclude(evaluator, proposed, await verify(evaluator, proposed))
+    finding.logits = training.logits
+    finding.notes |= training.notes
+    return finding
+
+
+async def prepare(evaluator: Evaluator) -> bool:
+    """Measure the baseline, and the simple rivals that every report shows. False if no plan could be adopted."""
+    space, evidence = evaluator.space, evaluator.evidence
+    if not space.has_alternatives():
+        return False
+    await measure_baseline(evaluator)
+    if interval(1 - evidence.by_case(space.base)).low < -evidence.objective.max_loss:  # not even a perfect one
+        return False
+    with evaluator.spending(tuning.YARDSTICK_SHARE):
+        await evaluator.measure([*space.members(), *filter(None, [space.plain_vote()])])
+    return bool(evidence.paired(space.base))
+
+
+async def explore(evaluator: Evaluator, training: Training) -> list[Plan]:
+    return await strategies.propose(evaluator.settings.strategy, evaluator, evaluator.space.base, training)
