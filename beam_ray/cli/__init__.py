@@ -9,7 +9,9 @@ from typing import Annotated
 
 import typer
 
-from beam_ray.cli import answering, looking, searching, serving, starting, sweeping
+from beam_ray.cli import check, compare, demo, init, optimize, report, run, schema, serve, show, sweep
+from beam_ray.cli.options import with_groups
+from beam_ray.cli.terminal import complain
 from beam_ray.core.errors import BeamRayError, InputError
 
 FAILED, BAD_INPUT = 1, 2
@@ -22,9 +24,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,  # they would print local variables, and so keys
 )
-for module in starting, searching, sweeping, answering, serving, looking:
-    for command in module.COMMANDS:
-        app.command()(command)
+for module in init, check, demo, optimize, compare, sweep, run, serve, show, report, schema:
+    app.command()(with_groups(getattr(module, module.__name__.rpartition(".")[2])))
 
 
 def _print_version(asked: bool) -> None:
@@ -49,7 +50,5 @@ def main() -> None:
     try:
         app(prog_name="beam-ray")
     except (BeamRayError, OSError) as error:
-        from beam_ray.cli.terminal import complain
-
         complain(f"Error: {error}")
         sys.exit(BAD_INPUT if isinstance(error, InputError) else FAILED)

@@ -8,9 +8,10 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
-from beam_ray.api.progress import Progress, Watcher
-from beam_ray.report.summary import money
+if TYPE_CHECKING:
+    from beam_ray.api.progress import Progress, Watcher
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 SECONDS_BETWEEN_LINES = 10
@@ -30,6 +31,13 @@ def complain(*lines: str) -> None:
         print(inert(line), file=sys.stderr, flush=True)
 
 
+def presumed_note(tokens: int, usd: float | None) -> list[str]:
+    from beam_ray.report.summary import money
+
+    said = f"Note: {money(tokens, usd)} of the bill are only presumed, for calls that reported no usage."
+    return [said] if tokens else []
+
+
 @contextmanager
 def progress_display(resumable: bool = True) -> Iterator[Watcher]:
     """A bar with the running bill on a terminal, and an occasional plain line anywhere else."""
@@ -43,6 +51,8 @@ def progress_display(resumable: bool = True) -> Iterator[Watcher]:
 
 
 def _state(progress: Progress) -> str:
+    from beam_ray.report.summary import money
+
     parts = [money(progress.spent.tokens, progress.spent.dollars)]
     if progress.presumed.tokens:
         parts.append(f"{progress.presumed.tokens:,} of them presumed")

@@ -9,10 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import beam_ray
-from beam_ray import AgentNode, BEAMConfig, InputError, Reply, TryAgain
+from beam_ray import AgentNode, BEAMConfig, InputError, Reply, TryAgain, cli
 from beam_ray.api.estimate import estimate
 from beam_ray.api.inputs import Rows
-from beam_ray.cli import wording
 from beam_ray.core.errors import BudgetExhausted, CallFailed
 from beam_ray.core.usage import Cost
 from beam_ray.models.ledger import Budget, Ledger
@@ -140,10 +139,10 @@ def test_presumed_charges_are_shown_apart_and_kept(endpoint, tmp_path):
     for _ in range(2):
         summary = run(team, tmp_path)
         assert summary.spent.tokens - summary.presumed.tokens == endpoint.tokens
-        assert f"{summary.presumed.tokens:,} tokens ($0.01" in "".join(wording.of_run(summary, tmp_path))
+        assert f"{summary.presumed.tokens:,} tokens ($0.01" in "".join(cli.run.summary_of(summary, tmp_path))
     report = beam_ray.optimize(team, ROWS, tmp_path / "search", runtime="local", budget_usd=1)
     assert 0 < report["presumed_usd"] == pytest.approx(report["presumed_tokens"] / 1e6)
-    assert "only presumed" in "".join(wording.of_search(report, tmp_path))
+    assert "only presumed" in "".join(cli.optimize.summary_of(report, tmp_path))
 
 
 def trio(endpoint, **settings):
@@ -199,9 +198,8 @@ def test_the_budget_that_a_dry_run_suggests_is_enough(endpoint, tmp_path, kind, 
     rows = [{"task": f"{text}{n}"} | ({"answer": "4"} if is_labelled else {}) for n in range(12)]
     built = Team.build(team)
     estimated = estimate(built, built.base, Rows(built, rows, None, None), passes)
-    budget = {
-        f"budget_{unit}": float(re.search(rf"--budget-{unit} ([\d.]*\d)", str(wording.of_estimate(estimated)))[1])
-    }
+    said = str(cli.run.summary_of_estimate(estimated))
+    budget = {f"budget_{unit}": float(re.search(rf"--budget-{unit} ([\d.]*\d)", said)[1])}
     if passes > 1:
         assert beam_ray.optimize(team, rows, tmp_path, runtime="local", **budget)["cases"] == len(rows)
     else:

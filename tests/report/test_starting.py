@@ -133,3 +133,12 @@ def test_show_writes_mermaid_in_which_names_stay_text(beam_ray):
         "r2a1 --> r2a2",
         "r2a2 --> decision",
     ]
+
+
+@pytest.mark.parametrize("command", [("check", "--offline"), ("optimize", "--dry-run"), ("sweep", "--dry-run")])
+def test_too_few_cases_are_pointed_out_before_anything_is_spent(beam_ray, command):
+    beam_ray("init")
+    Path("few.csv").write_text("task,answer\nOne and one?,2\nThe square of nine?,81\n")
+    result = beam_ray(*command, "team.yaml", "--data", "few.csv")
+    assert result.status == 0
+    assert "2 distinct cases cannot show that a plan is within 5 points" in result.out

@@ -1,4 +1,6 @@
-"""The command that serves a team."""
+"""`beam-ray serve`: a team behind an OpenAI-compatible endpoint."""
+
+from __future__ import annotations
 
 import signal
 import time
@@ -8,6 +10,7 @@ from typing import Annotated
 from typer import Option
 
 from beam_ray.cli import options as o
+from beam_ray.cli.terminal import complain, say
 from beam_ray.core.errors import InputError
 
 
@@ -29,13 +32,24 @@ def serve(
     address: o.Address = None,
 ) -> None:
     """Serve a team as one OpenAI-compatible model. A change to its file rolls out by itself."""
-    given = dict(locals())
-
-    from beam_ray.cli.terminal import complain, say
     from beam_ray.serve.rollout import POLL_SECONDS
     from beam_ray.serve.server import serving
 
-    with serving(**given) as server:
+    with serving(
+        team=team,
+        host=host,
+        port=port,
+        name=name,
+        api_key_env=api_key_env,
+        replicas=replicas,
+        max_replicas=max_replicas,
+        max_requests=max_requests,
+        max_body_bytes=max_body_bytes,
+        timeout=timeout,
+        metrics_port=metrics_port,
+        base_url=base_url,
+        address=address,
+    ) as server:
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # being told to stop is how a server ends well
         with suppress(KeyboardInterrupt):
             say(f"Serving {team} (version {server.rollout.first.version}) at {server.url}/v1. Ctrl-C stops it.")
@@ -47,6 +61,3 @@ def serve(
                 except InputError as error:
                     complain(f"The team stays as it was. {error}")
         complain("Stopping once the requests in flight are answered. Ctrl-C stops at once.")
-
-
-COMMANDS = (serve,)

@@ -1,39 +1,19 @@
-"""The commands that get a team ready."""
+"""`beam-ray check`: validate the inputs, and probe each model."""
 
-import shlex
+from __future__ import annotations
+
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 from beam_ray.cli import options as o
+from beam_ray.cli.terminal import say
 from beam_ray.core.errors import BeamRayError
 
 if TYPE_CHECKING:
     from beam_ray.api.check import Probe
     from beam_ray.data.cases import Examples
-
-Topology = Literal["full_connected", "debate", "chain", "star", "layered", "random"]
-
-
-def init(
-    folder: Annotated[Path, Argument(help="Where to write them.")] = Path(),
-    topology: Annotated[Topology, Option(help="Who reads whom.")] = "debate",
-    model: Annotated[str, Option(help="The model's name at the endpoint.")] = "gpt-4o-mini",
-    base_url: Annotated[str | None, Option(help="An OpenAI-compatible endpoint, in place of OpenAI's.")] = None,
-) -> None:
-    """Write a commented team and sample data to start from."""
-    from beam_ray.api import init as command
-    from beam_ray.cli import terminal
-
-    team, data, schema = (shlex.quote(str(path)) for path in command.init(folder, topology, model, base_url))
-    terminal.say(
-        f"Wrote {team}, {command.SAMPLE_ROWS} sample tasks in {data}, and {schema} for your editor. Next:",
-        "",
-        f"  beam-ray check {team} --data {data}",
-        f'  beam-ray run {team} --task "What is 17 times 23?" --trace',
-        f"  beam-ray optimize {team} --data {data} --dry-run",
-    )
 
 
 def check(
@@ -42,32 +22,33 @@ def check(
     offline: Annotated[
         bool, Option("--offline", help="Check the files alone: no key is needed, and no model is called.")
     ] = False,
-    task_field: o.TaskField = None,
-    answer_field: o.AnswerField = None,
-    base_url: o.BaseUrl = None,
+    *,
+    source: o.SourceOptions,
 ) -> None:
     """Validate a team and its data, and try each model once."""
     from beam_ray.api import inputs
     from beam_ray.api.check import probe_models
-    from beam_ray.cli import terminal
+    from beam_ray.api.optimize import caveats
 
-    loaded = inputs.team_from(team, base_url)
-    terminal.say(f"ok      {team}: {loaded.describe(loaded.plan)}")
+    loaded = inputs.team_from(team, source.base_url)
+    say(f"ok      {team}: {loaded.describe(loaded.plan)}")
     if idle := [node.id for agent, node in enumerate(loaded.members) if agent not in loaded.base.agents]:
-        terminal.say(f"note    never called, as no reply of theirs reaches the decision: {', '.join(idle)}")
+        say(f"note    never called, as no reply of theirs reaches the decision: {', '.join(idle)}")
     if data:
-        examples = inputs.examples_for(loaded, data, task_field, answer_field)
-        terminal.say(*_of_data(data, examples, loaded.scorer.name if loaded.scorer else "judge"))
+        examples = inputs.examples_for(loaded, data, source.task_field, source.answer_field)
+        say(*_of_data(data, examples, loaded.scorer.name if loaded.scorer else "judge"))
+        for caveat in caveats(loaded, examples, inputs.settings_from({}, loaded)):
+            say(f"note    {caveat}")
     if offline:
         return
     probes = probe_models(loaded)
     for probe in probes:
-        terminal.say(_of_probe(probe))
+        say(_of_probe(probe))
     if failed := sum(probe.error is not None for probe in probes):
         raise BeamRayError(f"{failed} of {len(probes)} models gave no reply.")
 
 
-def _of_data(path: Path, examples: "Examples", scorer: str) -> list[str]:
+def _of_data(path: Path, examples: Examples, scorer: str) -> list[str]:
     is_labelled = examples.cases[0].answer is not None
     notes = {
         "no row has an answer, so a search measures agreement with the team as written": not is_labelled,
@@ -78,12 +59,9 @@ def _of_data(path: Path, examples: "Examples", scorer: str) -> list[str]:
     return [found, *(f"note    {note}" for note, applies in notes.items() if applies)]
 
 
-def _of_probe(probe: "Probe") -> str:
+def _of_probe(probe: Probe) -> str:
     if probe.error is not None:
         cause = probe.error.removeprefix(f"{probe.model}: ")
         return f"FAILED  {probe.model}, for {', '.join(probe.agents)}\n        {cause}"
     usage = "but reported no usage" if probe.tokens is None else f"for {probe.tokens:,} tokens"
     return f"ok      {probe.model}: replied in {probe.seconds:.1f} s, {usage}"
-
-
-COMMANDS = (init, check)

@@ -1,0 +1,21 @@
+"""`beam-ray demo`: a search on simulated models."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from beam_ray.cli import options as o
+from beam_ray.cli.optimize import summary_of
+from beam_ray.cli.terminal import progress_display, say
+
+
+def demo(out: o.Folder = Path("demo-run"), runtime: o.Runtime = "ray") -> None:
+    """Optimise a simulated team. It needs no key and no network."""
+    from beam_ray import demo as shop
+    from beam_ray.api import optimize as command
+
+    say(shop.INTRODUCTION, "")
+    team, data = shop.write_inputs(out)
+    with progress_display() as progress:
+        report = command.optimize(team, data, out, budget_tokens=shop.BUDGET, runtime=runtime, progress=progress)
+    say(*summary_of(report, out), "", f"These figures are simulated. Next: beam-ray show {out / 'team.json'}")

@@ -1,0 +1,80 @@
+"""`beam-ray optimize`: the search, its dry run, and its summary."""
+
+from __future__ import annotations
+
+import textwrap
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Exit, Option
+
+from beam_ray.cli import options as o
+from beam_ray.cli.run import summary_of_estimate
+from beam_ray.cli.terminal import presumed_note, progress_display, say
+
+
+def optimize(
+    team: o.Team,
+    data: o.Data,
+    out: o.Folder = Path("run"),
+    strategy: Annotated[Literal["auto", "prune", "dropout", "bayesian"] | None, Option(help="[default: auto]")] = None,
+    pruning_rate: Annotated[float | None, Option(help="The share of edges that prune and bayesian cut.")] = None,
+    dropout_rate: Annotated[float | None, Option(help="The share of calls that dropout skips.")] = None,
+    dry_run: o.DryRun = False,
+    *,
+    budget: o.BudgetOptions,
+    search: o.SearchOptions,
+    source: o.SourceOptions,
+    placement: o.RuntimeOptions,
+) -> None:
+    """Find a cheaper team that is as good, within a budget."""
+    from beam_ray.api import optimize as command
+
+    settings = o.values(budget, search, strategy=strategy, pruning_rate=pruning_rate, dropout_rate=dropout_rate)
+    if dry_run:
+        return say(*forecast(team, data, source, settings, passes=3))
+    with progress_display() as progress:
+        report = command.optimize(team, data, out, progress=progress, **settings, **o.values(source, placement))
+    say(*summary_of(report, out))
+    raise Exit(o.SOME_ROWS_FAILED if report["failures"] else 0)
+
+
+def forecast(team: Path, data: Path, source: o.SourceOptions, settings: dict[str, Any], passes: int) -> list[str]:
+    """What a search of so many passes over the data would cost, and what it could not show."""
+    from beam_ray.api import inputs
+    from beam_ray.api.estimate import estimate
+    from beam_ray.api.optimize import caveats
+
+    loaded = inputs.team_from(team, source.base_url)
+    rows = inputs.Rows(loaded, data, source.task_field, source.answer_field)
+    examples = inputs.examples_for(loaded, data, source.task_field, source.answer_field)
+    notes = [f"Note: {caveat}" for caveat in caveats(loaded, examples, inputs.settings_from(settings, loaded))]
+    return [*summary_of_estimate(estimate(loaded, loaded.base, rows, passes=passes)), *notes]
+
+
+def summary_of(report: dict[str, Any], out: Path) -> list[str]:
+    lines = list(report["summary"])
+    if change := report["speaker_change"]:
+        for side in ("before", "after"):
+            lines += [
+                "",
+                f"An output {side}:",
+                textwrap.indent(_excerpt(change["example"][side]["output"] or ""), "    "),
+            ]
+    rivals = {"the team as written": "original", "best single member": "best_member", "plain vote": "plain_vote"}
+    rows = [(name, report[key]) for name, key in rivals.items() if report[key]]
+    rows += [
+        (point["file"] + " (chosen)" * point["chosen"], point)
+        for point in report["frontier"]
+        if point["cost_share"] < 1
+    ]
+    if rows:
+        lines += ["", f"{'':28}{report['metric']:>10}{'tokens':>9}{'depth':>7}{'cases':>7}"]
+        lines += [f"{name:28}{p['score']:10.1f}{p['token_share']:9.1%}{p['depth']:7}{p['cases']:7}" for name, p in rows]
+    warnings = [f"Note: {warning}" for warning in report["warnings"]]
+    warnings += presumed_note(report["presumed_tokens"], report["presumed_usd"])
+    return [*lines, "", *warnings, f"The team is in {out / 'team.json'}, and the report in {out / 'report.html'}."]
+
+
+def _excerpt(text: str) -> str:
+    return text if len(text) <= 400 else f"{text[:200]} [...] {text[-200:]}"

@@ -1,0 +1,121 @@
+"""`beam-ray run`: answer a file of tasks or one question, or estimate what that costs."""
+
+from __future__ import annotations
+
+import math
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Exit, Option
+
+from beam_ray.cli import options as o
+from beam_ray.cli.terminal import complain, presumed_note, progress_display, say
+from beam_ray.core.errors import BeamRayError, InputError
+
+if TYPE_CHECKING:
+    from beam_ray.api.estimate import Estimate
+    from beam_ray.api.run import RunSummary
+
+
+def run(
+    team: o.Team,
+    data: Annotated[Path | None, Option(help="A file of tasks: JSONL, JSON, CSV, TSV or Parquet.")] = None,
+    out: Annotated[
+        Path | None,
+        Option(help="The file for the answers, JSONL or CSV. The same one resumes.  [default: answers.jsonl]"),
+    ] = None,
+    task: Annotated[str | None, Option(help="One question, in place of --data. - reads it from stdin.")] = None,
+    field: Annotated[
+        list[str] | None, Option(metavar="NAME=VALUE", help="With --task: another variable of the prompts.")
+    ] = None,
+    trace: Annotated[bool, Option("--trace", help="With --task: show who said what.")] = False,
+    dry_run: o.DryRun = False,
+    *,
+    budget: o.BudgetOptions,
+    source: o.SourceOptions,
+    placement: o.RuntimeOptions,
+) -> None:
+    """Answer a file of tasks, or one question."""
+    if (data is None) == (task is None):
+        raise InputError('give either --data FILE, for a file of tasks, or --task "...", for one question.')
+    if data and (trace or field):
+        raise InputError("--trace and --field are for one question. Use them with --task, and not with --data.")
+    if not data and (out or source.task_field or source.answer_field):
+        raise InputError("--out, --task-field and --answer-field are for a file. With --task, the answer is printed.")
+
+    from beam_ray.api import ask, estimate, inputs
+    from beam_ray.api import run as command
+
+    loaded = inputs.team_from(team, source.base_url)
+    question = {} if task is None else ask.question(loaded, sys.stdin.read() if task == "-" else task, field or ())
+    how = o.values(budget, placement)
+    if dry_run:
+        rows = inputs.Rows(loaded, data or [question], source.task_field, source.answer_field)
+        say(*summary_of_estimate(estimate.estimate(loaded, loaded.plan, rows)))
+    elif data:
+        out = out or Path("answers.jsonl")
+        with progress_display() as progress:
+            summary = command.run(team, data, out, progress=progress, **how, **o.values(source))
+        say(*summary_of(summary, out))
+        raise Exit(o.SOME_ROWS_FAILED if summary.failed else 0)
+    else:
+        from beam_ray.report import trace as tracing
+
+        with progress_display(resumable=False) as progress:
+            answer = ask.ask(loaded, question, progress=progress, **how)
+        if trace:
+            say(*tracing.who_said_what(loaded, answer))
+        if answer.output is not None:
+            say(answer.output)
+        complain(*tracing.receipt(loaded, answer))
+        if answer.error:
+            raise BeamRayError(answer.error)
+
+
+def summary_of(summary: RunSummary, out: Path) -> list[str]:
+    from beam_ray.report.summary import money
+
+    answered = summary.rows - summary.failed
+    each = summary.tokens / summary.rows
+    lines = [f"Answered {answered:,} of {summary.rows:,} rows in {out}, at {each:,.0f} tokens a row."]
+    if summary.score is not None:
+        lines.append(f"The score is {100 * summary.score:.1f} on {summary.scored:,} labelled rows.")
+    lines.append(f"This run paid for {money(summary.paid.tokens, summary.paid.dollars)}.")
+    if summary.spent.tokens != summary.paid.tokens:
+        lines.append(f"All runs with this --out have spent {money(summary.spent.tokens, summary.spent.dollars)}.")
+    lines += presumed_note(summary.presumed.tokens, summary.presumed.dollars)
+    if summary.failures:
+        counts = ", ".join(f"{agent}: {count:,}" for agent, count in summary.failures.items())
+        lines.append(f"{summary.failures.total():,} rows failed ({counts}). The same command tries them again.")
+    if summary.over_budget:
+        lines.append(f"The budget did not cover {summary.over_budget:,} rows. Raise it and run the same command.")
+    if summary.first_error:
+        lines.append(f"The first error: {summary.first_error}")
+    if summary.cut:
+        lines.append(f"Note: {summary.cut.total():,} replies were cut at max_tokens ({', '.join(summary.cut)}).")
+    if summary.unmetered:
+        lines.append(f"Note: {', '.join(sorted(summary.unmetered))} did not always report usage.")
+    if summary.previous:
+        lines.append(f"Note: the earlier answers were moved to {summary.previous}.")
+    return lines
+
+
+def summary_of_estimate(estimate: Estimate) -> list[str]:
+    from beam_ray.api.estimate import TYPICAL_REPLY
+    from beam_ray.report.summary import money
+
+    typical, longest, budget = estimate.typical, estimate.longest, estimate.budget
+    in_dollars = f", or --budget-usd {math.ceil(100 * budget.usd) / 100:.2f}" if budget.dollars else ""
+    lines = [
+        f"One pass over {estimate.rows:,} rows makes up to {estimate.calls:,} calls.",
+        f"With replies of {TYPICAL_REPLY} tokens, that is about {money(typical.tokens, typical.dollars)}.",
+        f"If every reply ran to max_tokens, it would be about {money(longest.tokens, longest.dollars)}.",
+        f"This budget is enough even then: --budget-tokens {budget.tokens}{in_dollars}. Only what is used is paid for.",
+    ]
+    if estimate.functions:
+        lines.append(
+            f"What {', '.join(estimate.functions)} may spend is in the budget alone, at llm.max_tokens for a call. "
+            "Raise that for a function that spends more."
+        )
+    return [*lines, "No model was called."]
