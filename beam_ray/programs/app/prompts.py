@@ -1,0 +1,91 @@
+"""A request reduced to what can tell its role: its tools, its schema, and its prompt's clauses with values masked."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import re
+import zlib
+from typing import Any, NamedTuple
+
+from beam_ray.core.messages import Request
+
+Clauses = tuple[str, ...]
+SYSTEM_ROLES = ("system", "developer")
+# Instructions stand at the ends of a long text, so only this many characters of each end are read.
+SYSTEM_END, USER_END = 8000, 600
+
+_STOP = r"of|for|at|in|on|to|who|that|which|with|and|from|named|called|\w{3,}ing\s+(?:the|an?|with|on|for|(?-i:[A-Z]))"
+_PERSONA = re.compile(
+    r"(?:you(?: are|'re)|act as) (?:the|an?) (.+?)(?: (?:" + _STOP + r")\b.*)?|you are ((?-i:[A-Z])\w+)(?: \w+)?", re.I
+)
+_DATA = r"context|documents?|passages?|sources?|excerpts?|articles?|snippets?|memor(?:y|ies)|results|knowledge"
+_RETRIEVED = re.compile(rf"<({_DATA})\b[^>]*>.*?</\1>|\b({_DATA}):\s*.*?(?=\n\s*\n|\Z)", re.I | re.S)
+_BREAK = re.compile(r"[.!?:;,](?:\s+|$)|[\n。！？：，]")  # noqa: RUF001
+_VALUE = re.compile(r"\S*[\d@/]\S*|\"[^\"]*\"|(?<=\s)[A-Z]\S*")
+_GAPS = re.compile(r"#[\s#]*")
+
+
+class Prompt(NamedTuple):
+    shape: str  # the names of the tools and the schema's fields
+    personas: Clauses  # who the model is told that it is
+    system: Clauses
+    user: Clauses  # of the first user message: a growing history changes nothing
+    conversation: int  # a checksum, so that the turns of one conversation count once
+    label: str  # a name from the schema or the tools
+
+    @classmethod
+    def of(cls, request: Request) -> Prompt:
+        system, user = opening(request)
+        tools = sorted(tool_name(tool) for tool in request.tools)
+        declared = (request.schema or {}).get("json_schema") or {}
+        fields = sorted((declared.get("schema") or {}).get("properties") or ())
+        form = (request.schema or {}).get("type", "text")
+        system_personas, system_clauses = _read(_ends(system, SYSTEM_END))
+        user_personas, user_clauses = _read(_ends(user, USER_END))
+        return cls(
+            f"{'system' if system else 'user'}({','.join(tools)}) {form}({','.join(fields)})",
+            system_personas if system else user_personas[:1],
+            system_clauses,
+            user_clauses,
+            zlib.crc32(user.encode(errors="replace")),
+            str(declared.get("name") or next(iter(tools), "")),
+        )
+
+
+def opening(request: Request) -> tuple[str, str]:
+    """The system prompt, and the first user message."""
+    leading = itertools.takewhile(lambda message: message.get("role") in SYSTEM_ROLES, request.messages)
+    system = "\n\n".join(text_of(message.get("content")) for message in leading)
+    return system, next((text_of(m.get("content")) for m in request.messages if m.get("role") == "user"), "")
+
+
+def text_of(content: Any) -> str:
+    if isinstance(content, list):
+        return "\n".join(str(part.get("text") or "") if isinstance(part, dict) else str(part) for part in content)
+    return str(content or "")
+
+
+def tool_name(tool: dict[str, Any]) -> str:
+    return str((tool.get("function") or tool).get("name") or tool.get("type") or "")
+
+
+def _ends(text: str, length: int) -> str:
+    return text if len(text) <= 2 * length else f"{text[:length]}\n{text[-length:]}"
+
+
+@functools.lru_cache(maxsize=512)
+def _read(text: str) -> tuple[Clauses, Clauses]:
+    read = [_clause(clause) for clause in _BREAK.split(_RETRIEVED.sub(r"\n\1\2\n", text))]
+    return tuple(dict.fromkeys(who for who, _ in read if who)), tuple(dict.fromkeys(c for _, c in read if c))
+
+
+@functools.lru_cache(maxsize=4096)
+def _clause(text: str) -> tuple[str, str]:
+    """The persona that a clause gives, if any, and the clause without its numbers, ids, names and quotations."""
+    text = text.strip(" \t\r*#->")
+    found = _PERSONA.fullmatch(text)
+    persona = " ".join(word for word in (found[1] or found[2]).lower().split()[:5] if word.isalpha()) if found else ""
+    masked = _GAPS.sub("# ", _VALUE.sub("#", text)).lower().strip()
+    # One word alone is a label or a value: "Monday", "Alice".
+    return persona, masked[:120] if len(masked.replace("#", "").split()) > 1 or not masked.isascii() else ""
