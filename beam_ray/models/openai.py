@@ -40,12 +40,8 @@ class OpenAILLM(BaseLLM):
         if not config.model_name:
             raise InputError("no model is named. Set llm.model_name, for the whole team or for the agent.")
         self.config = config
-        self._base_url = _base_url(config)
-        # A provider's usual key goes to that provider alone.
-        usual = [OPENAI, DEEPSEEK] if config.base_url else [_openai(), DEEPSEEK]
-        self._key_variable = config.api_key_env or next(
-            (provider.key_variable for provider in usual if _origin(provider.base_url) == _origin(self._base_url)), None
-        )
+        self._base_url = base_url_of(config)
+        self._key_variable = key_variable_of(config)
         address = urlsplit(self._base_url)
         self._url = address._replace(path=f"{address.path}/chat/completions").geturl()
         options = dict(config.options)
@@ -71,8 +67,8 @@ class OpenAILLM(BaseLLM):
     def prepare(self) -> None:
         if self._clients:
             return
-        self._headers = {header.lower(): _secret(name) for header, name in self.config.headers_env.items()}
-        if key := self.config.api_key or (self._key_variable and _secret(self._key_variable)):
+        self._headers = {header.lower(): read_secret(name) for header, name in self.config.headers_env.items()}
+        if key := self.config.api_key or (self._key_variable and read_secret(self._key_variable)):
             self._headers.setdefault("authorization", SecretStr(f"Bearer {key.get_secret_value().strip()}"))
         self._clients = _clients_for(self._base_url, tuple(self._headers.items()))
 
@@ -138,11 +134,17 @@ class OpenAILLM(BaseLLM):
 
 
 def host_of(config: LLMConfig) -> str | None:
-    return urlsplit(_base_url(config)).hostname
+    return urlsplit(base_url_of(config)).hostname
 
 
-def _base_url(config: LLMConfig) -> str:
+def base_url_of(config: LLMConfig) -> str:
     return config.base_url or (DEEPSEEK if (config.model_name or "").startswith("deepseek") else _openai()).base_url
+
+
+def key_variable_of(config: LLMConfig) -> str | None:
+    """A provider's usual key goes to that provider alone."""
+    usual, origin = [OPENAI if config.base_url else _openai(), DEEPSEEK], _origin(base_url_of(config))
+    return config.api_key_env or next((p.key_variable for p in usual if _origin(p.base_url) == origin), None)
 
 
 def _openai() -> _Provider:
@@ -154,7 +156,7 @@ def _origin(url: str) -> tuple[str, str]:
     return urlsplit(url)[:2]
 
 
-def _secret(variable: str) -> SecretStr:
+def read_secret(variable: str) -> SecretStr:
     value = os.environ.get(variable, "").strip()
     if not value:
         raise InputError(f"the environment variable {variable} is not set. Set it: export {variable}=...")

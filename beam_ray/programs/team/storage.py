@@ -32,17 +32,22 @@ _SECTIONS: dict[str, Any] = {
 }
 
 
+def read_document(path: str | Path) -> Any:
+    return read_json(path) if Path(path).suffix.lower() == ".json" else read_yaml(path)
+
+
 def load_team(path: str | Path) -> Team:
     """A team.yaml runs as written, and a team.json runs its plan."""
-    document = read_json(path) if Path(path).suffix.lower() == ".json" else read_yaml(path)
+    document = read_document(path)
     if not isinstance(document, dict):
         raise InputError(f"{path}: expected settings such as agents: and llm:. `beam-ray init` writes an example.")
     is_saved = "format" in document
     if is_saved:
         check_format(path, document, FORMAT, FORMAT_VERSION)
     try:
-        config = BEAMConfig.model_validate(_without_blanks(document.get("team") if is_saved else document))
-        _refuse_keys(config)
+        config = BEAMConfig.model_validate(without_blanks(document.get("team") if is_saved else document))
+        refuse_keys([config.llm, config.decision_llm, config.judge and config.judge.llm])
+        refuse_keys([agent.llm for agent in config.agents])
         if is_saved and document["format_version"] == 1:
             _migrate(config)
         team = Team.build(config)
@@ -129,32 +134,32 @@ def moved_to(team: Team, base_url: str) -> Team:
     return replace(team, members=tuple(map(moved, team.members)), decider=moved(team.decider), judge=moved(team.judge))
 
 
-def _without_blanks(value: Any) -> Any:
+def without_blanks(value: Any) -> Any:
     """A key with nothing after it, as when its lines are commented out, says nothing."""
     if isinstance(value, list):
-        return [_without_blanks(item) for item in value]
+        return [without_blanks(item) for item in value]
     if isinstance(value, dict):
         return {
-            key: item if key == "options" else _without_blanks(item) for key, item in value.items() if item is not None
+            key: item if key == "options" else without_blanks(item) for key, item in value.items() if item is not None
         }
     return value
 
 
-def _refuse_keys(config: BEAMConfig) -> None:
-    models = [config.llm, config.decision_llm, config.judge and config.judge.llm, *(a.llm for a in config.agents)]
+def refuse_keys(models: list[Any]) -> None:
     if any(model and model.api_key for model in models):
         raise InputError(
             "llm.api_key: keep the key out of the file. Put it in a variable, and name that in api_key_env."
         )
 
 
-def explain(error: ValidationError, root: Any = BEAMConfig) -> str:
+def explain(error: ValidationError, root: Any = BEAMConfig, more_sections: Mapping[str, Any] | None = None) -> str:
     """The first problem, as its field and its cure."""
     problems = error.errors(include_url=False)
     problem: Mapping[str, Any] = next((p for p in problems if p["type"] == "extra_forbidden"), problems[0])
     location, message = problem["loc"], problem["msg"].removeprefix("Value error, ")
     if problem["type"] == "extra_forbidden":
-        section = next((_SECTIONS[part] for part in reversed(location[:-1]) if part in _SECTIONS), root)
+        sections = {**_SECTIONS, **(more_sections or {})}
+        section = next((sections[part] for part in reversed(location[:-1]) if part in sections), root)
         known = [field.serialization_alias or name for name, field in section.model_fields.items()]
         close = difflib.get_close_matches(str(location[-1]).lower(), known, 1, cutoff=0.55)
         message = "unknown key. " + (f"Did you mean {close[0]}?" if close else f"There are: {', '.join(known)}")

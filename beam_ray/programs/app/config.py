@@ -1,0 +1,95 @@
+"""An app as the user describes it in app.yaml: its function, where its calls go, and what may be changed."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, ValidationError, field_validator, model_validator
+
+from beam_ray.core.errors import InputError
+from beam_ray.models.config import LLMConfig, Settings
+from beam_ray.programs.settings import OptimizationConfig
+from beam_ray.programs.team.config import Code, JudgeConfig
+from beam_ray.programs.team.storage import explain, read_document, refuse_keys, without_blanks
+from beam_ray.utils.files import check_format
+
+FORMAT, FORMAT_VERSION = "beam-ray app", 1
+EXTERNAL = "external"
+
+RemoteModel = Annotated[LLMConfig, BeforeValidator(lambda v: {"model_name": v} if isinstance(v, str) else v)]
+
+
+class RoleConfig(Settings):
+    match: str | None = Field(default=None, min_length=1)
+    """Text that this role's prompts hold. Without it, the role is found by its name."""
+    stand_in: str | None = None
+    """The role may be skipped, with this reply."""
+    keep: bool = False
+    """No search changes this role."""
+
+    @model_validator(mode="after")
+    def _kept_or_skipped(self) -> Self:
+        if self.keep and self.stand_in is not None:
+            raise ValueError("keep forbids the skipping that stand_in allows. Remove one of them")
+        return self
+
+
+class AppConfig(Settings):
+    app: str
+    """module:function, or `external` for an app that is known only by its traffic."""
+    llm: RemoteModel = Field(default_factory=LLMConfig)
+    """Where the app's calls go. By default, to OpenAI."""
+    anthropic: RemoteModel | None = None
+    """Where its calls in Anthropic's format go. By default to `llm`, or to Anthropic if that is OpenAI."""
+    models: list[RemoteModel] = Field(default=[])
+    """What a role may be moved to, and prices. Each is merged over `llm`."""
+    roles: dict[str, RoleConfig] = Field(default={})
+    scorer: Code = None
+    """number, math, choice, exact, contains, f1, judge, or module:function."""
+    judge: JudgeConfig | None = None
+    """The model and rubric of the judge scorer."""
+    optimization: OptimizationConfig = Field(default_factory=OptimizationConfig)
+
+    @field_validator("app")
+    @classmethod
+    def _a_function(cls, app: str) -> str:
+        if app != EXTERNAL and (not re.fullmatch(r"[\w.]+:[\w.]+", app) or ".py:" in app):
+            raise ValueError("write module:function, such as support:answer for support.py, or external")
+        return app
+
+    @field_validator("llm", "anthropic", "models")
+    @classmethod
+    def _reached_by_http(cls, given: Any) -> Any:
+        for model in given if isinstance(given, list) else filter(None, [given]):
+            if model.factory or (model.model_name or "").startswith("local:"):
+                raise ValueError("an app's calls go out by HTTP. Serve this model, and give its base_url")
+            if isinstance(given, list) and not model.model_name:
+                raise ValueError("each entry needs a model_name")
+        return given
+
+
+def is_app_file(path: str | Path) -> bool:
+    """A file that cannot be read raises InputError, as it would for a team."""
+    document = read_document(path)
+    return isinstance(document, dict) and "app" in document
+
+
+def load_app_config(path: str | Path) -> AppConfig:
+    """From an app.yaml, or from the `app` of a saved app.json."""
+    document = read_document(path)
+    if not isinstance(document, dict):
+        raise InputError(f"{path}: expected settings such as app: and llm:.")
+    if "format" in document:
+        check_format(path, document, FORMAT, FORMAT_VERSION)
+        document = document.get("app")
+    try:
+        config = AppConfig.model_validate(without_blanks(document))
+        refuse_keys([config.llm, config.anthropic, *config.models, config.judge and config.judge.llm])
+    except ValidationError as error:
+        sections = {"anthropic": LLMConfig, "models": LLMConfig, "roles": RoleConfig}
+        raise InputError(f"{path}: {explain(error, AppConfig, sections)}") from None
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    return config
