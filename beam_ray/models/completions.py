@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from beam_ray.core.errors import Billed, CallFailed, OutOfTokens, TryAgain
 from beam_ray.core.messages import Messages, Reply
@@ -27,6 +27,29 @@ _CJK = "\u3040-\u9fff\uac00-\ud7af"
 _WORD = re.compile(rf"[{_CJK}]{{1,3}}|[^\W_{_CJK}]{{1,16}}")
 
 
+class _Choice(NamedTuple):
+    fields: dict[str, Any]
+    message: dict[str, Any]
+    finish: str
+    content: str
+
+    @classmethod
+    def first(cls, body: Any) -> _Choice | None:
+        try:
+            choice = body["choices"][0]
+            message = choice.get("message") or {}
+            content = message.get("content") or ""
+            if not isinstance(content, str):  # a list of parts, of which thinking is one kind
+                content = "".join(part["text"] for part in content if part.get("type") == "text")
+        except (KeyError, IndexError, TypeError, AttributeError):
+            return None
+        return cls(choice, message, str(choice.get("finish_reason")).lower(), content)
+
+    @property
+    def refusal(self) -> str | None:
+        return self.message.get("refusal") or (self.finish if _REFUSED.match(self.finish) else None)
+
+
 def reported_error(body: Any, hide: Callable[[str], str]) -> ErrorResponse | None:
     """OpenRouter and other gateways put errors in the body of a 200, or in its choice."""
     match body:
@@ -38,24 +61,26 @@ def reported_error(body: Any, hide: Callable[[str], str]) -> ErrorResponse | Non
 
 
 def read_completion(body: Any, messages: Messages, hide: Callable[[str], str]) -> Reply:
+    """The reply, if it is an answer. Otherwise an error that carries its bill."""
     usage = _usage(body)
-    try:
-        choice = body["choices"][0]
-        message, finish = choice.get("message") or {}, str(choice.get("finish_reason")).lower()
-        content = message.get("content") or ""
-        if not isinstance(content, str):  # a list of parts, of which thinking is one kind
-            content = "".join(part["text"] for part in content if part.get("type") == "text")
-    except (KeyError, IndexError, TypeError, AttributeError):
-        raise TryAgain(f"the response is not a chat completion: {hide(str(body))[:200]}", usage) from None
-    if message.get("refusal") or _REFUSED.match(finish):
-        raise CallFailed(f"the model refused: {message.get('refusal') or finish}", usage)
-    if finish in _BROKEN_OFF:
-        raise TryAgain(f"the server broke the reply off ({finish})", usage)
+    if not (choice := _Choice.first(body)):
+        raise TryAgain(f"the response is not a chat completion: {hide(str(body))[:200]}", usage)
+    if choice.refusal:
+        raise CallFailed(f"the model refused: {choice.refusal}", usage)
+    if choice.finish in _BROKEN_OFF:
+        raise TryAgain(f"the server broke the reply off ({choice.finish})", usage)
     if usage and _was_truncated(messages, usage):
         said = f"the server read only {usage.input:,} tokens of it. Raise the server's context length"
         raise CallFailed(f"the prompt is too long for the model: {said}", usage)
-    cut, tool_calls = finish in _CUT, message.get("tool_calls") or ()
-    text = without_thinking(content) if tool_calls else answer_in(content, cut, usage)
+    reply = as_reply(body, messages)
+    return reply if reply.tool_calls else reply._replace(text=answer_in(choice.content, reply.cut, usage))
+
+
+def as_reply(body: dict[str, Any], messages: Messages) -> Reply:
+    """What a response holds and what it used, be it an answer or not."""
+    usage = _usage(body)
+    choice, message, finish, content = _Choice.first(body) or _Choice({}, {}, "", "")
+    cut, tool_calls, text = finish in _CUT, message.get("tool_calls") or (), without_thinking(content)
     reply = Reply.of(text, usage) if usage else Reply.unmetered(messages, f"{content}{tool_calls or ''}")
     if cut and not reply.reasoning_tokens:  # only some servers count the thinking, which may be why it was cut
         thought = (
@@ -64,6 +89,13 @@ def read_completion(body: Any, messages: Messages, hide: Callable[[str], str]) -
         reply = reply._replace(reasoning_tokens=min(thought // 4, reply.completion_tokens))
     extra = _unknown(response=body, choice=choice, message=message)
     return reply._replace(text=text, cut=cut, tool_calls=tool_calls, extra=extra)
+
+
+def is_answer(body: dict[str, Any]) -> bool:
+    """Whether the model came to an end, without an error or a refusal."""
+    if reported_error(body, str) or not (choice := _Choice.first(body)):
+        return False
+    return not choice.refusal and choice.finish not in (*_BROKEN_OFF, "none")
 
 
 def answer_in(content: str, cut: bool, billed: Billed) -> str:

@@ -1,0 +1,126 @@
+"""What every wire format offers, and what they share: server-sent events, and reading JSON of any shape."""
+
+from __future__ import annotations
+
+import json
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from beam_ray.core.messages import Messages, Reply, Request
+from beam_ray.models.completions import as_reply, is_answer
+
+Body = dict[str, Any]
+
+ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+
+
+class Format(ABC):
+    """No method changes its argument. Those that read take any JSON object: to refuse it is the provider's job."""
+
+    name: str
+    path: str
+    caps: tuple[str, ...]  # the fields that limit a reply's tokens
+
+    @abstractmethod
+    def request(self, body: Body) -> Request:
+        """A view in the Chat form, never for sending. Content is a string unless it holds more than text."""
+
+    def reply(self, body: Body, messages: Messages | None = None) -> Reply:
+        """Also of a refusal or an error, which may be billed. `messages` serve to estimate usage that is missing."""
+        return as_reply(self._completion(body), messages or [])
+
+    def answered(self, body: Body) -> bool:
+        """False for an error, a refusal, or a stream that broke off."""
+        return is_answer(self._completion(body))
+
+    @abstractmethod
+    def response(self, reply: Reply, model: str, id: str, created: int = 0) -> Body:
+        """The whole response that gives this reply. `id` gets the format's own prefix."""
+
+    @abstractmethod
+    def fold(self, events: Iterable[Body]) -> Body:
+        """The whole response of a stream, or as much of it as came. An error in the stream is under `error`."""
+
+    @abstractmethod
+    def events(self, body: Body, usage: bool = True) -> list[bytes]:
+        """A whole response as a stream. Only Chat Completions can leave out the usage."""
+
+    def capped(self, body: Body, n: int) -> Body:
+        """The request with a reply of at most `n` tokens. A lower cap stays."""
+        lowered = {name: min(n, body[name]) for name in self.caps if count(body.get(name))}
+        return body | (lowered or {self._cap_field(body): n})
+
+    def error(self, status: int, message: str, code: str | None = None, param: str | None = None) -> Body:
+        kind = ERROR_TYPES.get(status, "invalid_request_error" if status < 500 else "server_error")
+        return {"error": {"message": message, "type": kind, "param": param, "code": code}}
+
+    def error_event(self, error: Body) -> bytes:
+        """The body of an error, for a stream whose status has been sent."""
+        return event(error)
+
+    @abstractmethod
+    def _completion(self, body: Body) -> Body:
+        """A response as a chat completion, which has the one reader."""
+
+    def _cap_field(self, body: Body) -> str:
+        return self.caps[0]
+
+    def _view(self, body: Body, messages: Messages, tools: list[Body], schema: Body, *read: str) -> Request:
+        known = {"model", "stream", "stream_options", "tools", *self.caps, *read}
+        extra = {name: value for name, value in body.items() if name not in known}
+        cap = max(count(body.get(name)) for name in self.caps)
+        is_text = schema.get("type") in (None, "text")
+        return Request(messages, tools, None if is_text else schema, cap or None, extra or None)
+
+
+def event(data: Body) -> bytes:
+    name = f"event: {data['type']}\n" if "type" in data else ""
+    return f"{name}data: {json.dumps(data)}\n\n".encode()
+
+
+def decode(stream: bytes) -> list[Body]:
+    """The JSON objects in server-sent events. Comments, `[DONE]` and an event that was cut short are passed over."""
+    found = []
+    for block in re.sub(rb"\r\n?", b"\n", stream).split(b"\n\n"):
+        with suppress(ValueError):
+            found.append(json.loads(b"\n".join(line[5:] for line in block.split(b"\n") if line.startswith(b"data:"))))
+    return objects(found)
+
+
+def objects(value: Any) -> list[Body]:
+    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
+
+
+def fields(value: Any) -> Body:
+    return value if isinstance(value, dict) else {}
+
+
+def count(value: Any) -> int:
+    return value if isinstance(value, int) and value > 0 else 0
+
+
+def string(value: Any) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def present(body: Body, *names: str) -> Body:
+    return {name: body[name] for name in names if body.get(name) is not None}
+
+
+def content_of(parts: list[Body]) -> str | list[Body]:
+    if all(part.get("type") == "text" and isinstance(part.get("text"), str) for part in parts):
+        return "\n".join(part["text"] for part in parts)
+    return parts
+
+
+def tool_call(id: Any, name: Any, arguments: Any) -> Body:
+    text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+    return {"id": string(id), "type": "function", "function": {"name": string(name), "arguments": text}}
+
+
+def completion(body: Body, message: Body, finish: Any, usage: Body) -> Body:
+    choice = {"message": message, "finish_reason": finish}
+    return {"choices": [choice], "usage": usage} | present(body, "error", "service_tier")
