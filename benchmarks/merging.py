@@ -1,7 +1,7 @@
 """What the parameter server gains: the same sweep with and without it, simulated in this process.
 
 The team is the demo's. Its four trials are of the strategies that learn logits, two at a time. Each trial's best plan
-is then scored on cases that no trial saw. `auto` is left out, since it mostly does without logits.
+is then scored on cases that no trial saw.
 """
 
 from __future__ import annotations
@@ -22,7 +22,6 @@ from beam_ray.evaluation.evaluator import Evaluator
 from beam_ray.models.ledger import Budget
 from beam_ray.programs.settings import OptimizationConfig
 from beam_ray.search.driver import Driver
-from beam_ray.search.space import Space
 from beam_ray.search.stages import prepare
 from beam_ray.search.sweep.allocation import Allocation
 from beam_ray.search.sweep.merging import Merged, Merger, Push
@@ -37,7 +36,7 @@ async def sweep(seed: int, merge: bool) -> tuple[float, float]:
     """The utility on unseen cases, in points: of the sweep's best plan, and the mean of each trial's best."""
     settings, budget = OptimizationConfig(seed=seed), Budget(PASSES * CASES * TOKENS_PER_ANSWER)
     driver, merger, turns = Driver(TEAM, budget, Path(":memory:")), Merger(), asyncio.Semaphore(AT_ONCE)
-    evaluator = Evaluator(driver, Space.of(TEAM, settings), examples_for(TEAM, orders(CASES)).cases, settings, budget)
+    evaluator = Evaluator(driver, TEAM.space(settings), examples_for(TEAM, orders(CASES)).cases, settings, budget)
     await prepare(evaluator)
     allocation, ranges = (
         Allocation.of(evaluator, TRIALS),

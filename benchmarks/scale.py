@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 
 from beam_ray import BEAMConfig, LLMRegistry, OptimizationConfig, Reply
+from beam_ray.core.messages import Request
 from beam_ray.core.trace import Job
 from beam_ray.models.ledger import Budget
 from beam_ray.programs.team.team import Team
@@ -52,20 +53,23 @@ def long_files(url: str) -> None:
 
 
 async def large_team(url: str) -> None:
-    from beam_ray.search.distribution import EdgeDistribution
+    from beam_ray.search.distribution import PlanDistribution
 
     team, requests = Team.build(BEAMConfig(**rivals.team(url, 50, 3))), []
 
-    async def record(messages: list[dict[str, str]]) -> Reply:
-        requests.append(messages)
+    async def record(request: Request) -> Reply:
+        requests.append(request.messages)
         return Reply(f"{WORKING}The answer is 8", 1, 1)
 
     driver = Driver(team, Budget(), attempts={node.id: record for node in team.nodes})
-    distribution, llm = EdgeDistribution(team.base, OptimizationConfig()), LLMRegistry.get("m", base_url=url)
+    distribution, llm = (
+        PlanDistribution(team.space(settings := OptimizationConfig()), team.base, settings),
+        LLMRegistry.get("m", base_url=url),
+    )
     distribution.sample(["spatial", "temporal"])
     await llm.complete([{"role": "user", "content": "warm up"}])
     began = time.process_time()
-    plans = [distribution.sample(["spatial", "temporal"])[0] for _ in range(30)]
+    plans = distribution.sample(["spatial", "temporal"], 30).plans
     sampled = time.process_time()
     await driver.measure([Job({"task": "What is 1 + 7?"}, str(n), plan) for n, plan in enumerate(plans)])
     scheduled = time.process_time()

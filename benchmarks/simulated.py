@@ -1,4 +1,4 @@
-"""A simulated panel for trying searches without a model. Members answer from what they read, with seeded dice."""
+"""A simulated panel for trying searches without a model. Members answer from what they read, with seeded rng."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import random
 import re
 from collections import Counter
 from collections.abc import Sequence
+from statistics import fmean
 from typing import Any
 
 from beam_ray import BaseLLM, BEAMConfig, OptimizationConfig, Reply
@@ -27,29 +28,32 @@ def questions(count: int, first: int = 0) -> list[dict[str, str]]:
 
 class Member(BaseLLM):
     """Right with the odds of its skill, less on hard questions. It may go along with what it reads.
+    With the odds of its insight, it knows the right answer when it reads it.
 
-    With no skill it is a misleader: it always gives one wrong answer. Its dice depend on the prompt and on how often it
+    With no skill it is a misleader: it always gives one wrong answer. Its rng depend on the prompt and on how often it
     has seen that prompt, so that a search gets the same replies whatever the timing.
     """
 
     obeys_max_tokens = True
 
-    def __init__(self, skill: float, sway: float = 0.6, seed: object = 0) -> None:
-        self.skill, self.sway, self.seed = skill, sway, seed
+    def __init__(self, skill: float, sway: float = 0.6, seed: object = 0, insight: float = 0.0) -> None:
+        self.skill, self.sway, self.seed, self.insight = skill, sway, seed, insight
         self._asked: Counter[str] = Counter()
 
     @property
     def identity(self) -> str:
-        return f"{self.skill}/{self.sway}"
+        return f"{self.skill}/{self.sway}/{self.insight}"
 
     def gen(self, messages: list[dict[str, Any]]) -> str:
         prompt = messages[-1]["content"]
         self._asked[prompt] += 1
         number = int(prompt.split()[1])
-        dice = random.Random(f"{self.seed}/{self._asked[prompt]}/{prompt}")
-        answer = 1 if dice.random() < self.skill ** (0.3 + number % 5 / 2) else dice.randint(3, 9)
-        if (heard := re.findall(r"answer is \d*(\d)", prompt)) and dice.random() < self.sway:
-            answer = int(dice.choice(heard))
+        rng = random.Random(f"{self.seed}/{self._asked[prompt]}/{prompt}")
+        answer = 1 if rng.random() < self.skill ** (0.3 + number % 5 / 2) else rng.randint(3, 9)
+        if (heard := re.findall(r"answer is \d*(\d)", prompt)) and rng.random() < self.sway:
+            answer = int(rng.choice(heard))
+        if self.insight and "1" in heard and rng.random() < self.insight:
+            answer = 1
         return f"{PADDING}The answer is {10 * number + (answer if self.skill else 2)}"
 
     async def agen(self, messages: list[dict[str, Any]]) -> str:
@@ -57,6 +61,23 @@ class Member(BaseLLM):
 
     async def complete(self, messages: list[dict[str, Any]]) -> Reply:
         return (await super().complete(messages))._replace(estimated=False)
+
+
+class Specialist(Member):
+    """It must read one fact to give the next, or to answer. Fact 0 is known to all."""
+
+    def __init__(self, needs: int, gives: int | None = None, skill: float = 0.0, seed: object = 0) -> None:
+        super().__init__(skill, sway=0.0, seed=(seed, skill))
+        self.needs, self.gives = needs, gives
+
+    @property
+    def identity(self) -> str:
+        return f"{self.needs}/{self.gives}/{self.skill}"
+
+    def gen(self, messages: list[dict[str, Any]]) -> str:
+        if self.needs and f"Fact {'x' * self.needs}." not in messages[-1]["content"]:
+            return f"{PADDING}I lack a fact."
+        return super().gen(messages) if self.gives is None else f"{PADDING}Fact {'x' * self.gives}."
 
 
 def panel(skills: Sequence[float], seed: int = 0, **config: Any) -> BEAMConfig:
@@ -74,14 +95,19 @@ def search(config: BEAMConfig, rows: list[dict[str, str]], passes: float = 3, **
     async def work() -> tuple[Finding, float]:
         team = Team.build(config)
         pilot = await Driver(team, Budget()).answer(Job({"task": "Question 1000000"}))
-        driver = Driver(team, Budget(round(passes * len(rows) * pilot.cost.tokens)), ":memory:")
+        driver = Driver(team, Budget(round(passes * len(rows) * pilot.cost.tokens) or None), ":memory:")
         finding = await driver.search(list(read_cases(rows)), OptimizationConfig(**settings))
         return finding, 1 - (await driver.status()).share_left
 
     return asyncio.run(work())
 
 
-def accuracy(config: BEAMConfig, plan: Plan, cases: int = 300) -> float:
-    """On questions that no search has seen."""
+def measured(config: BEAMConfig, plan: Plan, cases: int = 300) -> tuple[float, float]:
+    """The accuracy and the tokens of an answer, on questions that no search has seen."""
     jobs = [case.job(plan) for case in read_cases(questions(cases, first=100_000))]
-    return sum(answer.score for answer in asyncio.run(Driver(Team.build(config), Budget()).measure(jobs))) / cases
+    traces = asyncio.run(Driver(Team.build(config), Budget()).measure(jobs))
+    return fmean(trace.score for trace in traces), fmean(trace.cost.tokens for trace in traces)
+
+
+def accuracy(config: BEAMConfig, plan: Plan) -> float:
+    return measured(config, plan)[0]

@@ -15,20 +15,22 @@ Removal = frozenset[Part]
 
 
 async def improve(evaluator: Evaluator, start: Plan, ranking: Ranking) -> list[Plan]:
-    """Every plan that competed to be the result."""
-    tried, needed = [start], dict[Removal, bool]()
+    """The plans that may be the result. A neighbour that changed nothing is not among them."""
+    evidence, found, needed = evaluator.evidence, list[Plan](), dict[Removal, bool]()
     for _ in range(MAX_STEPS):
-        path = (await descend(evaluator, start, needed))[::-1]
-        rivals = [*path, *evaluator.space.neighbours(path[0], ranking)]
+        *larger, plan = await descend(evaluator, start, needed)
         with evaluator.spending(STEP_SHARE):
-            await evaluator.measure(evaluator.affordable(path[:1], evaluator.size))
-        leaders = await race(evaluator, sorted(rivals, key=evaluator.share_of))
-        is_new = leaders and leaders[0] not in (*tried, *path) and evaluator.evidence.is_complete(leaders[0])
-        tried += rivals
+            await evaluator.measure(evaluator.affordable([plan], evaluator.size))
+        gain, error = mean_and_error(evidence.differences(plan))
+        holds = gain + error > -evidence.objective.max_loss / 2 and evidence.lost_class(plan) is None
+        rivals = sorted([*larger, *evaluator.space.neighbours(plan, ranking)], key=evaluator.share_of)
+        leaders = await race(evaluator, [plan, *rivals], incumbent=plan if holds else None)
+        is_new = leaders and leaders[0] not in (*found, *larger, plan) and evidence.is_complete(leaders[0])
+        found += [start, plan, *(rivals if is_new else leaders)]
         if not is_new:
             break
         start = leaders[0]
-    return tried
+    return found
 
 
 async def descend(evaluator: Evaluator, start: Plan, needed: dict[Removal, bool]) -> list[Plan]:

@@ -13,6 +13,7 @@ from beam_ray.evaluation.verification import verify
 from beam_ray.search import strategies
 from beam_ray.search.conclusion import conclude
 from beam_ray.search.finding import Finding
+from beam_ray.search.racing import rank_alone
 from beam_ray.search.strategies import Training
 
 
@@ -40,7 +41,7 @@ async def prepare(evaluator: Evaluator) -> bool:
     if interval(1 - evidence.by_case(space.base)).low < -evidence.objective.max_loss:  # not even a perfect one
         return False
     with evaluator.spending(tuning.YARDSTICK_SHARE):
-        await evaluator.measure([*space.members(), *filter(None, [space.plain_vote()])])
+        await rank_alone(evaluator, [*space.members(), *filter(None, [space.plain_vote()])])
     return bool(evidence.paired(space.base))
 
 

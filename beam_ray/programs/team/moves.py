@@ -8,6 +8,8 @@ from dataclasses import replace
 from graphlib import CycleError
 
 from beam_ray.core.plan import Call, Edge, Part, Plan
+from beam_ray.core.tuning import LEADS
+from beam_ray.programs.team.starts import vote
 
 
 def removals(plan: Plan) -> list[frozenset[Part]]:
@@ -33,6 +35,16 @@ def additions(plan: Plan, spare: Sequence[Call], possible: Collection[Edge]) -> 
         if edge in possible and edge not in plan.messages:
             with suppress(CycleError):
                 yield replace(plan, messages=plan.messages | {edge})
+
+
+def second_opinions(plan: Plan, spare: Sequence[Call], possible: Collection[Edge]) -> Iterator[Plan]:
+    """The last speaker becomes the first of some voters, who read what it reads."""
+    if plan.decision == "direct" and (sources := plan.reads[plan.heard[0]]):
+        able = [call for call in spare if all(Edge(source, call) in possible for source in sources)]
+        for lead in LEADS[:2]:
+            voters = vote([*plan.heard, *able][: 2 * lead], lead)
+            edges = {Edge(source, voter) for voter in voters.heard for source in sources}
+            yield from [replace(voters, messages=plan.messages | edges)] if voters.stop else []
 
 
 def swaps(plan: Plan, spare: Sequence[Call], possible: Collection[Edge]) -> Iterator[Plan]:

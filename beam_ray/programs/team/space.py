@@ -82,8 +82,14 @@ class TeamSpace(Space):
 
     def neighbours(self, plan: Plan, ranking: Ranking) -> list[Plan]:
         kinds = self._ranked(ranking)
-        spare = [call for kind in kinds for call in islice((c for c in kind if c not in plan.reads), 1)]
+        # Those that cannot answer alone go by how well they did in the team as written.
+        merit = {self._kind[call.agent]: ranking(Plan(self.base.messages, (call,))) for call in self.base.reads}
+        by_merit = [self._kinds[kind] for kind in sorted(merit, key=lambda kind: -merit[kind])]
+        idle = [[call for call in calls if call not in plan.reads] for calls in (*kinds, *by_merit)]
+        spare = list(dict.fromkeys(calls[0] for calls in idle if calls))
+        voters = [call for calls in idle[len(kinds) :] for call in calls]
         plans = [replace(plan, stop=None), *self._cascades(plan, kinds), *starts.endings(plan)]
+        plans += moves.second_opinions(plan, voters, self._possible)
         for move in moves.additions, moves.swaps:
             plans += islice(move(plan, spare, self._possible), MAX_MOVES)
         return [other for other in self.admitted(plans) if other != plan]

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 
 from beam_ray.core import tuning
 from beam_ray.core.plan import Plan
 from beam_ray.evaluation.evaluator import Evaluator
 from beam_ray.evaluation.intervals import mean_and_error
-from beam_ray.programs.space import Ranking
 from beam_ray.search import strategies
 from beam_ray.search.attribution import as_logits, net_values
 from beam_ray.search.local_search import improve
 from beam_ray.search.pruning import by_logit, prunings, race_cheapest_first
+from beam_ray.search.racing import rank_alone
 from beam_ray.search.strategies import Training
 
 
@@ -23,7 +22,8 @@ async def propose(evaluator: Evaluator, base: Plan, training: Training) -> list[
         name = "prune" if settings.dropout_rate is None else "dropout"
         return await strategies.propose(name, evaluator, base, training)
     with evaluator.spending(tuning.STARTS_SHARE):
-        ranking = await rank_members(evaluator)
+        with evaluator.spending(tuning.STEP_SHARE):
+            ranking = await rank_alone(evaluator, space.members())
         proposed = await race_cheapest_first(evaluator, space.starts(ranking))
     start = _most_promising(evaluator, [*proposed, base])
     if len(space.parts(start)) > tuning.LEARN_ABOVE:
@@ -36,18 +36,6 @@ async def propose(evaluator: Evaluator, base: Plan, training: Training) -> list[
         merged = await training.exchange(as_logits(net_values(evaluator, base)), min(runs, tuning.MAX_RUNS))
         proposed += await race_cheapest_first(evaluator, prunings(evaluator, base, by_logit(merged)))
     return proposed
-
-
-async def rank_members(evaluator: Evaluator) -> Ranking:
-    """By how they do alone. Those that cannot answer alone come last, at minus infinity."""
-    evidence, able = evaluator.evidence, evaluator.space.members()
-    with evaluator.spending(tuning.STEP_SHARE):
-        for cases in (tuning.RUNGS[1], evaluator.size):
-            await evaluator.measure(able, cases)
-            best = max(map(evidence.mean, able), default=0.0)
-            able = [plan for plan in able if evidence.mean(plan) > tuning.MIN_MEMBER_SCORE * best]
-    utility = {plan: evidence.utility(plan) for plan in able}
-    return lambda plan: utility.get(plan, -math.inf)
 
 
 async def learn(evaluator: Evaluator, base: Plan, training: Training) -> list[Plan]:
