@@ -8,13 +8,22 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from beam_ray.api.inputs import DataSource, ProgramSource, budget_of, examples_for, program_from, settings_from
+from beam_ray.api.inputs import (
+    DataSource,
+    ProgramSource,
+    budget_of,
+    examples_for,
+    is_graph,
+    program_from,
+    settings_from,
+)
 from beam_ray.api.progress import Watcher, by_budget, watched
 from beam_ray.api.runtime import running
 from beam_ray.api.workspace import claim
-from beam_ray.core.errors import BeamRayError
+from beam_ray.core.errors import BeamRayError, InputError
 from beam_ray.core.tuning import RUNGS
 from beam_ray.programs.pair import FIRST, SECOND, Pair
+from beam_ray.programs.program import Program
 from beam_ray.report.content import bill_of
 from beam_ray.utils.files import write_json
 from beam_ray.utils.loops import run_sync
@@ -38,11 +47,20 @@ def compare(
     task_field: str | None = None,
     answer_field: str | None = None,
     progress: Watcher | None = None,
+    **of_graphs: Any,
 ) -> dict[str, Any]:
-    """Is `b` as good as `a`? Each answers every case once. With `out`, replies are kept and a second run resumes."""
+    """Is `b` as good as `a`? Each answers every case once. With `out`, replies are kept and a second run resumes.
+
+    A side that is a compiled LangGraph graph takes `of_graphs`: `scorer`, `inputs`, `output` and the other arguments of
+    GraphProgram. Against a team, it takes the team's scorer.
+    """
     from beam_ray.evaluation.evaluator import Evaluator
 
-    pair = Pair(program_from(a, base_url), program_from(b, base_url))
+    first, second = (side if is_graph(side) else program_from(side, base_url) for side in (a, b))
+    if of_graphs and not (is_graph(a) or is_graph(b)):
+        raise InputError(f"{', '.join(of_graphs)}: compare has no such argument, unless a side is a compiled graph.")
+    scorer = next((side.scorer for side in (first, second) if isinstance(side, Program) and side.scorer), "exact")
+    pair = Pair(*(program_from(side, None, **{"scorer": scorer} | of_graphs) for side in (first, second)))
     settings = settings_from({"budget_tokens": budget_tokens, "budget_usd": budget_usd, "max_loss": max_loss})
     cases, budget = examples_for(pair, data, task_field, answer_field).cases, budget_of(settings)
     with ExitStack() as stack:

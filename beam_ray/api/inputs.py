@@ -6,7 +6,7 @@ import hashlib
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from pydantic import ValidationError
 
@@ -21,8 +21,11 @@ from beam_ray.programs.team.config import BEAMConfig
 from beam_ray.programs.team.storage import explain, load_team, moved_to
 from beam_ray.programs.team.team import Team
 
+if TYPE_CHECKING:
+    from langgraph.pregel import Pregel
+
 TeamSource = str | Path | BEAMConfig | AgentGraph | Team
-ProgramSource = TeamSource | Program
+ProgramSource: TypeAlias = "TeamSource | Program | Pregel"
 DataSource = str | Path | Iterable[Mapping[str, Any]]
 
 
@@ -33,8 +36,21 @@ def team_from(source: TeamSource, base_url: str | None = None) -> Team:
     return moved_to(team, base_url) if base_url else team
 
 
-def program_from(source: ProgramSource, base_url: str | None = None) -> Program:
-    return source if isinstance(source, Program) and not isinstance(source, Team) else team_from(source, base_url)
+def is_graph(source: object) -> bool:
+    """Without importing LangGraph, which is an extra."""
+    return any(kind.__module__.startswith("langgraph.") for kind in type(source).__mro__)
+
+
+def program_from(source: ProgramSource, base_url: str | None = None, **of_graph: Any) -> Program:
+    if is_graph(source):
+        from beam_ray.programs.langgraph.program import GraphProgram
+
+        return GraphProgram(cast("Pregel", source), **of_graph)
+    return (
+        source
+        if isinstance(source, Program) and not isinstance(source, Team)
+        else team_from(cast(TeamSource, source), base_url)
+    )
 
 
 def settings_from(given: Mapping[str, Any], team: Team | None = None) -> OptimizationConfig:
@@ -54,10 +70,6 @@ def paths_among(*sources: object) -> list[Path]:
     return [Path(source) for source in sources if isinstance(source, str | os.PathLike)]
 
 
-def digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode(errors="surrogatepass")).hexdigest()
-
-
 class Rows:
     """Checked cases, which can be read more than once. A file is streamed each time."""
 
@@ -69,6 +81,8 @@ class Rows:
         self.name = "the data" if isinstance(self._data, list) else str(data)
         # A function may read a task or may not, so for a program with one the data decides.
         self._need_task = self._offers_task() if program.fields is None else "task" in program.fields
+        self._need_task &= program.wants_task
+        self._keeps_columns = program.keeps_columns
         self.count, content, checked = 0, hashlib.sha256(), set()
         for case in self:
             self.count += 1
@@ -84,7 +98,13 @@ class Rows:
         self.signature = content.hexdigest()
 
     def __iter__(self) -> Iterator[Case]:
-        return read_cases(self._data, need_task=self._need_task, **self._fields)
+        cases = read_cases(self._data, need_task=self._need_task, **self._fields)
+        if not (self._need_task and self._keeps_columns):
+            return cases
+        both = zip(
+            read_cases(self._data, need_task=False, answer_field=self._fields["answer_field"]), cases, strict=True
+        )
+        return (Case(own.inputs | case.inputs, case.answer, own.values | case.values) for own, case in both)
 
     def _offers_task(self) -> bool:
         try:

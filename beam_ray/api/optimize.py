@@ -12,7 +12,6 @@ from beam_ray.api.inputs import (
     DataSource,
     TeamSource,
     budget_of,
-    digest,
     examples_for,
     paths_among,
     settings_from,
@@ -30,6 +29,7 @@ from beam_ray.programs.team.team import Team
 from beam_ray.report.content import build_report
 from beam_ray.report.page import write_page
 from beam_ray.utils.files import read_json, write_json
+from beam_ray.utils.fingerprints import digest
 from beam_ray.utils.loops import run_sync
 
 if TYPE_CHECKING:
@@ -125,7 +125,7 @@ def publish(
     workspace: Workspace, team: Team, finding: Finding, report: dict[str, Any], signature: str
 ) -> dict[str, Any]:
     out = workspace.folder.parent
-    _refuse_to_forget(out, report)
+    refuse_to_forget(out, report)
     if previous := workspace.make_way(digest(team_to_json(replace(team, plan=finding.plan)), signature)):
         report["warnings"].append(f"The folder's earlier result was moved to {previous}.")
     for stale in (out / "frontier").glob("[0-9][0-9].json"):
@@ -139,7 +139,7 @@ def publish(
     return report
 
 
-def _refuse_to_forget(out: Path, report: dict[str, Any]) -> None:
+def refuse_to_forget(out: Path, report: dict[str, Any]) -> None:
     """A search that the folder's past spending has starved does not replace one that had its evidence."""
     if report["verdict"] == "adopted" or not (out / "report.json").exists():
         return

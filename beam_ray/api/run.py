@@ -15,7 +15,6 @@ from beam_ray.api.inputs import (
     Rows,
     TeamSource,
     budget_of,
-    digest,
     paths_among,
     settings_from,
     team_from,
@@ -29,6 +28,7 @@ from beam_ray.core.usage import Cost
 from beam_ray.evaluation.executor import Status
 from beam_ray.search.driver import Driver
 from beam_ray.utils.files import replacing
+from beam_ray.utils.fingerprints import digest
 from beam_ray.utils.loops import run_sync
 
 

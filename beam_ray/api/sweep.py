@@ -14,7 +14,6 @@ from beam_ray.api.inputs import (
     DataSource,
     TeamSource,
     budget_of,
-    digest,
     examples_for,
     team_from,
 )
@@ -31,6 +30,7 @@ from beam_ray.programs.team.yaml_file import read_yaml
 from beam_ray.report.content import build_report
 from beam_ray.search.driver import Driver
 from beam_ray.search.sweep.ranges import Ranges
+from beam_ray.utils.fingerprints import digest
 from beam_ray.utils.loops import run_sync
 
 if TYPE_CHECKING:

@@ -7,6 +7,7 @@ _EXPORTS = {
     "langchain": ["BeamChatModel", "LangChainCallbackHandler", "LangChainLLMWrapper", "wrap_langchain_runnable"],
     "langgraph": [
         "BEAMState",
+        "GraphProgram",
         "SkipPlan",
         "apply_beam_masks",
         "create_beam_node",

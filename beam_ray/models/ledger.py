@@ -84,6 +84,11 @@ class Ledger:
         if self._queue:
             self._queue[0].set()
 
+    def charge(self, cost: Cost) -> None:
+        """For a call that is known of only afterwards."""
+        self._open += 1
+        self.settle(Cost(), cost)
+
     def _fits(self, most: Cost) -> bool:
         """Calls in flight mostly cost less than they reserved, so only what is spent can rule a call out for good."""
         tokens, usd = self.spent.tokens + most.tokens, self.spent.usd + most.usd

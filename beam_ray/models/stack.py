@@ -28,8 +28,8 @@ class Stack:
         self._breakers: defaultdict[str, Breaker] = defaultdict(Breaker)
         self._answering: set[str] = set()
 
-    def wrap(self, provider: Provider, budgeted: Budgeted | None = None) -> Model:
-        """Replayed(Retried(Limited(Guarded(Extended(Budgeted(provider)))))). `budgeted` lets a caller reserve."""
+    def wrap(self, provider: Provider, budgeted: Model | None = None) -> Model:
+        """Replayed(Retried(Limited(Guarded(Extended(Budgeted(provider)))))). `budgeted` pays for itself."""
         endpoint, most = provider.endpoint, provider.settings.max_concurrency
         limiter = self.limiters.setdefault(endpoint, Limiter(most))
         limiter.resize(min(most, limiter.most))  # where providers name different limits, the lowest holds

@@ -32,6 +32,8 @@ class Pair(Program):
             raise InputError(f"scorer: one side has {names[0]} and the other {names[1]}. Give both the same.")
         self._sides, self.scorer, self.judge = {"A": first, "B": second}, first.scorer, first.judge
         self.runs_on_ray = first.runs_on_ray and second.runs_on_ray
+        self.wants_task = first.wants_task or second.wants_task
+        self.keeps_columns = first.keeps_columns or second.keeps_columns
 
     def start(self, stack: Stack, attempts: Mapping[str, Attempt]) -> Runner:
         runners = {

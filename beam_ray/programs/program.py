@@ -34,6 +34,8 @@ class Program(ABC):
 
     noun: ClassVar[str]  # what reports call it
     runs_on_ray = True
+    wants_task = True  # a column such as `question` is given to it as `task`
+    keeps_columns = False  # it needs that column under its own name
     base: Plan  # as written
     plan: Plan  # what it runs unless a job says otherwise
     scorer: Scorer | None

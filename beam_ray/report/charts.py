@@ -64,9 +64,10 @@ def tradeoff(report: Report) -> Tradeoff | None:
     """Cost against score. A plan with several roles, such as a baseline that was adopted, gets one mark."""
     if not (original := report["original"]):
         return None
+    noun = report.get("program", "team")
     roles = [
-        ("lean", "Lean team", report["lean"] if report["verdict"] == "adopted" else None),
-        ("original", "Team as written", original),
+        ("lean", f"Lean {noun}", report["lean"] if report["verdict"] == "adopted" else None),
+        ("original", f"{noun.capitalize()} as written", original),
         ("other", "Closest plan", report["closest"]),
         ("baseline", "Best single member", report["best_member"]),
         ("baseline", "Plain vote", report["plain_vote"]),
@@ -91,6 +92,7 @@ def spending(report: Report) -> list[tuple[str, float, float]]:
     before, after = (report["tokens_by_agent"].get(side, {}) for side in ("before", "after"))
     names = [agent["name"] for agent in report["agents"]] + [DECIDER_ID] * (DECIDER_ID in before | after)
     rows = [(name, before.get(name, 0), after.get(name, 0)) for name in names]
+    rows = [row for row in rows if any(row[1:]) or "calls" in report["plans"]["before"]]
     return rows if any(before.values()) or any(after.values()) else []
 
 
@@ -109,14 +111,17 @@ class Effects(NamedTuple):
 
 
 def agent_worth(report: Report) -> Effects:
-    running = {call.rpartition("@")[0] for call in report["plans"]["after"]["calls"]}
+    plan = report["plans"]["after"]
+    running = {call.rpartition("@")[0] for call in plan.get("calls", ())}
+    running = running or {agent["name"] for agent in report["agents"]} - {*plan.get("skipped", ())}
     rows = [_effect(row["name"], row["name"] in running, row) for row in report["worth"]["agents"]]
     return _effects(sorted(rows, key=lambda row: -row.estimate), len(rows))
 
 
 def message_worth(report: Report) -> Effects:
     """The clearest effects first, whichever their sign."""
-    plan = report["plans"]["after"]
+    if "calls" not in (plan := report["plans"]["after"]):
+        return _effects([], 0)
     kept = {(source, target) for target, sources in plan["calls"].items() for source in sources}
     kept |= {(source, DECIDER_ID) for source in (*plan["heard"], *(plan["stop"]["panel"] if plan["stop"] else ()))}
     rows = [

@@ -34,6 +34,7 @@ def write_page(report: Report, path: Path) -> None:
     }
     page = templates.get_template("page.html").render(
         report=report,
+        noun=report.get("program", "team"),
         pictures=pictures(report),
         tradeoff=charts.tradeoff(report),
         spending=charts.spending(report),

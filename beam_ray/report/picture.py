@@ -41,7 +41,9 @@ class Picture(NamedTuple):
 
 
 def pictures(report: Report) -> dict[str, Picture]:
-    """`before`, and `after` if a lean team was adopted."""
+    """`before`, and `after` if a lean team was adopted. Only a team's plan has calls and messages to draw."""
+    if "calls" not in report["plans"]["before"]:
+        return {}
     grid = _Grid([agent["name"] for agent in report["agents"]], report["rounds"])
     before = grid.plan(report["plans"]["before"])
     drawn = {"before": grid.draw(before, before)}

@@ -26,6 +26,10 @@ class _Empty:
     """An object that is no larger than this keeps nothing but attributes."""
 
 
+def digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode(errors="surrogatepass")).hexdigest()
+
+
 def fingerprint(thing: Any) -> str:
     """A hash of its module's source, and of the values that it carries: bound arguments, a closure, attributes.
 

@@ -52,7 +52,9 @@ def test_the_example_skips_its_redundant_nodes():
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples/langgraph_app.py"))
     plan = optimize_graph(example["build"](), example["examples"](range(24)), "number", **LENIENT)
     assert plan.skipped == ["planner", "optimist", "sceptic", "reviewer"]
-    assert {"skipped": ["solver"], "error": "KeyError: 'answer'"} in plan.report["crashes"]
+    assert {("solver" in crash["skipped"], crash["error"]) for crash in plan.report["crashes"]} == {
+        (True, "KeyError: 'answer'")
+    }
 
 
 def test_one_of_two_twins_stays_and_a_second_search_is_free(tmp_path):
@@ -201,7 +203,6 @@ def test_a_wrong_key_stops_the_search(endpoint):
     ("options", "message"),
     [
         ({}, "needs a budget"),
-        ({"budget_usd": 1}, "need a price"),
         ({"budget_token": 5}, "no such setting"),
         (LENIENT | {"output": "anser"}, "n, notes, answer"),
         (LENIENT, "reports no tokens"),

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-from functools import cached_property
 from typing import Any
 
 import openai
@@ -14,18 +13,14 @@ from pydantic import SecretStr
 
 from beam_ray.core.errors import TryAgain
 from beam_ray.core.messages import Messages, Reply, Request
-from beam_ray.integrations.langchain.callbacks import LangChainCallbackHandler
-from beam_ray.integrations.langchain.failures import endpoint_failure
-from beam_ray.integrations.langchain.source import RunnableSource, Source, text_of
 from beam_ray.models.base import BaseLLM
 from beam_ray.models.completions import read_completion
 from beam_ray.models.config import LLMConfig
+from beam_ray.models.langchain.callbacks import LangChainCallbackHandler
+from beam_ray.models.langchain.failures import endpoint_failure
+from beam_ray.models.langchain.settings import ADDRESSES, CAPS, NAMES, first, without_sdk_retries, without_secrets
+from beam_ray.models.langchain.source import RunnableSource, Source, text_of
 from beam_ray.utils.loops import PerLoop, run_sync
-
-# What the providers call each setting.
-_CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "max_new_tokens", "num_predict")
-_NAMES = ("model_name", "model", "model_id")
-_ADDRESSES = ("openai_api_base", "azure_endpoint", "anthropic_api_url", "base_url")
 
 
 class LangChainLLMWrapper(BaseLLM):
@@ -49,12 +44,12 @@ class LangChainLLMWrapper(BaseLLM):
     def _describe(self, runnable: Runnable, settings: dict[str, Any]) -> None:
         model, bound = _unbound(runnable)
         own = vars(model) | bound
-        found = {"model_name": _first(own, _NAMES, str), "temperature": own.get("temperature")}
-        found["max_tokens"] = _first(bound, _CAPS, int) or _first(own, _CAPS, int)
+        found = {"model_name": first(own, NAMES, str), "temperature": own.get("temperature")}
+        found["max_tokens"] = first(bound, CAPS, int) or first(own, CAPS, int)
         self.config = LLMConfig(**{name: value for name, value in found.items() if value is not None} | settings)
-        self.obeys_max_tokens = isinstance(model, BaseLanguageModel) and any(name in vars(model) for name in _CAPS)
+        self.obeys_max_tokens = isinstance(model, BaseLanguageModel) and any(name in vars(model) for name in CAPS)
         self.takes_max_tokens = self.obeys_max_tokens
-        self._endpoint = str(_first(own, _ADDRESSES, str) or type(model).__name__).rpartition("@")[2].partition("?")[0]
+        self._endpoint = without_secrets(first(own, ADDRESSES, str) or type(model).__name__)
 
     def __repr__(self) -> str:
         return f"LangChainLLMWrapper({self.config.model_name or 'a model'} at {self._endpoint})"
@@ -103,7 +98,7 @@ class _Copies:
 
     def of(self, model: Runnable, cap: int, config: LLMConfig) -> Runnable:
         if (key := (cap, config.temperature)) not in self._made:
-            wanted: dict[str, Any] = dict.fromkeys(_CAPS, cap) | {"max_retries": 0}
+            wanted: dict[str, Any] = dict.fromkeys(CAPS, cap)
             if config.temperature is not None:
                 wanted["temperature"] = config.temperature
             self._made[key] = self._copy(_without_retry(model), wanted)
@@ -119,17 +114,10 @@ class _Copies:
             return model.model_copy(update={"bound": self._copy(model.bound, wanted), "kwargs": kwargs})
         if not isinstance(model, BaseLanguageModel):
             return model
-        changes = {name: value for name, value in wanted.items() if name in type(model).model_fields}
-        if sdk := getattr(model, "root_async_client", None):  # ChatOpenAI and its kin build it at once
-            if not getattr(model, "http_async_client", None):
-                self._http = self._http or openai.DefaultAsyncHttpxClient()
-            sdk = sdk.with_options(max_retries=0, http_client=self._http)
-            changes |= {"root_async_client": sdk, "async_client": sdk.chat.completions}
-        copy = model.model_copy(update=changes)
-        for name in list(vars(copy)):
-            if isinstance(getattr(type(copy), name, None), cached_property):  # others build theirs when first used
-                del vars(copy)[name]
-        return copy
+        if not getattr(model, "root_async_client", None) or getattr(model, "http_async_client", None):
+            return without_sdk_retries(model, wanted)
+        self._http = self._http or openai.DefaultAsyncHttpxClient()
+        return without_sdk_retries(model, wanted, self._http)
 
 
 def _without_retry(model: Runnable) -> Runnable:
@@ -143,13 +131,6 @@ def _without_retry(model: Runnable) -> Runnable:
 
 def _unbound(model: Any) -> tuple[Any, dict[str, Any]]:
     return (model.bound, dict(model.kwargs)) if isinstance(model, RunnableBinding) else (model, {})
-
-
-def _first(fields: dict[str, Any], names: tuple[str, ...], kind: type) -> Any:
-    """A cap of -1 stands for none."""
-    return next(
-        (value for name in names if isinstance(value := fields.get(name), kind) and value not in ("", -1)), None
-    )
 
 
 def _reply(output: Any, usage: LangChainCallbackHandler, messages: Messages) -> Reply:

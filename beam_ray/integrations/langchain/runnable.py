@@ -11,9 +11,9 @@ from langchain_core.runnables import Runnable, RunnableBinding, RunnableSequence
 
 from beam_ray.core.errors import CallFailed
 from beam_ray.core.messages import Reply
-from beam_ray.integrations.langchain.callbacks import LangChainCallbackHandler
-from beam_ray.integrations.langchain.failures import add_to_bill, endpoint_failure
-from beam_ray.integrations.langchain.source import RunnableSource, Source, as_json_or_text, text_of
+from beam_ray.models.langchain.callbacks import LangChainCallbackHandler
+from beam_ray.models.langchain.failures import add_to_bill, endpoint_failure
+from beam_ray.models.langchain.source import RunnableSource, Source, as_json_or_text, text_of
 from beam_ray.programs.team.config import BEAMConfig
 from beam_ray.programs.team.node import AgentNode
 from beam_ray.utils.fingerprints import fingerprint

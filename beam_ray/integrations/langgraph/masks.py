@@ -12,8 +12,8 @@ from langgraph.pregel import Pregel
 
 from beam_ray.api.graph import AgentGraph
 from beam_ray.core.errors import InputError
-from beam_ray.integrations.langgraph.nodes import MASKS, WEIGHTS, beam_nodes, mask_in_force
 from beam_ray.integrations.langgraph.plan import SkipPlan
+from beam_ray.programs.langgraph.nodes import MASKS, WEIGHTS, mask_in_force, require_beam_nodes
 
 Target = TypeVar("Target", bound=Pregel | Mapping[str, Any])
 
@@ -27,7 +27,7 @@ def apply_beam_masks(target: Target, strategy: Any) -> Target:
     masks = {name: weight > 0 for name, weight in weights.items()}
     if isinstance(target, Mapping):
         return {**target, MASKS: masks, WEIGHTS: weights}  # type: ignore[return-value]
-    nodes = beam_nodes(target)
+    nodes = require_beam_nodes(target)
     unknown = sorted(masks.keys() - nodes.keys())
     if unknown and (len(unknown) == len(masks) or not _graph_of(strategy)):  # a team may have other members too
         raise InputError(

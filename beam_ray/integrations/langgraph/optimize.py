@@ -3,39 +3,36 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Callable
-from contextlib import ExitStack, closing
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.pregel import Pregel
-from pydantic import ValidationError
 
-from beam_ray.api.inputs import DataSource, budget_of, digest, paths_among, settings_from
-from beam_ray.api.runtime import prepare
+from beam_ray.api.inputs import DataSource, budget_of, examples_for, paths_among, settings_from
+from beam_ray.api.optimize import caveats, find_plan, refuse_to_forget
 from beam_ray.api.workspace import claim
+from beam_ray.core import tuning
 from beam_ray.core.errors import InputError
-from beam_ray.core.plan import Call, Plan
-from beam_ray.data.cases import Examples, distinct, read_cases
-from beam_ray.integrations.langgraph.app import App, Output
-from beam_ray.integrations.langgraph.lab import GraphLab
-from beam_ray.integrations.langgraph.meter import OTHERS
+from beam_ray.data.cases import Examples
 from beam_ray.integrations.langgraph.plan import SkipPlan
-from beam_ray.integrations.langgraph.report import report_of
 from beam_ray.models.config import LLMConfig
-from beam_ray.models.stack import Stack
-from beam_ray.models.store import Store
+from beam_ray.programs.langgraph.app import Output
+from beam_ray.programs.langgraph.nodes import require_beam_nodes
+from beam_ray.programs.langgraph.program import GraphProgram
 from beam_ray.programs.settings import OptimizationConfig
-from beam_ray.programs.team.config import BEAMConfig
-from beam_ray.programs.team.node import AgentNode
-from beam_ray.programs.team.storage import explain
-from beam_ray.programs.team.team import Team
-from beam_ray.utils.loops import run_sync
+from beam_ray.report.page import write_page
+from beam_ray.utils.files import write_json
+from beam_ray.utils.fingerprints import digest
+
+if TYPE_CHECKING:
+    from beam_ray.search.finding import Finding
 
 SETTINGS = ("budget_tokens", "budget_usd", "max_loss", "cost_weight", "minimize", "seed")
-RUNS_AT_ONCE = 16
+RESULTS = ("plan.json", "report.json", "report.html")
+USUAL_PASSES = 10
 
 
 def optimize_graph(
@@ -50,68 +47,78 @@ def optimize_graph(
     config: RunnableConfig | None = None,
     context: Any = None,
     llm: LLMConfig | dict[str, Any] | None = None,
+    prices: Mapping[str, Any] | None = None,
     judge: Any = None,
+    dry_run: bool = False,
     **settings: Any,
 ) -> SkipPlan:
     """Find the decorated nodes that a compiled graph is as good without. Give `budget_tokens` or `budget_usd`.
 
     A row, less its answer, is the graph's input, unless `inputs` makes one of it. `output` is the key of the state that
-    is scored, or a function of the state. `out` is a folder that keeps the runs, for a resume, and gets plan.json.
-    `llm` states the `price`, the `max_tokens` of a model with no cap, and in `max_concurrency` the runs at once.
+    is scored, or a function of the state. `out` is a folder that keeps the runs, for a resume, and gets the results.
+    `prices` go by a model's name. `llm` has the `price` of what has none, and in `max_concurrency` the runs at once.
+    A dry run runs nothing and skips nothing: its report says what a search would take.
     """
-    from beam_ray.integrations.langgraph.elimination import eliminate  # an app that only applies a plan needs no SciPy
-
-    app = App(graph, inputs, output, config, context)
-    team = _team_of(app, scorer, llm, judge)
-    chosen, examples = _checked(settings, team), _examples(team, data, answer_field)
+    require_beam_nodes(graph)
+    program = GraphProgram(
+        graph, scorer, inputs=inputs, output=output, config=config, context=context, llm=llm, prices=prices, judge=judge
+    )
+    if unknown := sorted(settings.keys() - SETTINGS):
+        raise InputError(f"{', '.join(unknown)}: a graph's search has no such setting. It has {', '.join(SETTINGS)}.")
+    chosen, examples = settings_from(settings), examples_for(program, data, answer_field=answer_field)
+    if dry_run:
+        return SkipPlan(dict.fromkeys(program.app.nodes, True), _forecast(program, examples, chosen))
+    if not budget_of(chosen):
+        raise InputError("a search needs a budget. Give budget_tokens or budget_usd; dry_run=True helps to choose one.")
     with ExitStack() as stack:
         folder = Path(out or stack.enter_context(tempfile.TemporaryDirectory(prefix="beam-ray-")))
-        workspace = stack.enter_context(claim(folder / "store", [folder / "plan.json"], paths_among(data)))
-        store = stack.enter_context(closing(Store(workspace.store)))
-        lab = GraphLab(app, team, Stack(budget_of(chosen), store))
-        finding = run_sync(eliminate(lab, examples.cases, chosen))
-        masks = {name: name not in lab.skipped(finding.plan) for name in app.nodes}
-        plan = SkipPlan(masks, report_of(lab, examples, chosen, finding))
-        workspace.make_way(digest(app.identity, examples.signature, chosen, masks))
+        workspace = stack.enter_context(claim(folder / "store", [folder / name for name in RESULTS], paths_among(data)))
+        finding, report = find_plan(program, examples, chosen, workspace.store)
+        masks = {name: name not in finding.plan.skipped for name in program.app.nodes}
+        plan = SkipPlan(masks, _by_node(program, finding, report))
+        refuse_to_forget(folder, report)
+        workspace.make_way(digest(program.app.identity, examples.signature, chosen, masks))
         plan.save(folder / "plan.json")
+        write_json(folder / "report.json", plan.report)
+        write_page(plan.report, folder / "report.html")
     return plan
 
 
-def _team_of(app: App, scorer: Any, llm: Any, judge: Any) -> Team:
-    """The graph as the search sees it. Its members are never called."""
-    if scorer == "judge" and not judge:
-        raise InputError('judge: the judge scorer needs a model. Give judge={"llm": ..., "rubric": ...}.')
-    try:
-        limits = LLMConfig.model_validate(llm or {}).over(LLMConfig(max_concurrency=RUNS_AT_ONCE))
-        config = BEAMConfig(topology="debate", decision_method="direct", scorer=scorer, judge=judge)  # type: ignore[arg-type]
-    except ValidationError as error:
-        raise InputError(explain(error, BEAMConfig)) from None
-    kept = {name: node.keep for name, node in app.nodes.items()} | {OTHERS: True}
-    team = Team.build(config, [AgentNode(name, llm=limits, execute_fn=dict, keep=keep) for name, keep in kept.items()])
-    full = Plan(frozenset(), tuple(Call(0, agent) for agent in range(len(kept))), "majority")
-    return replace(team, full=full, plan=full)
+def _by_node(program: GraphProgram, finding: Finding, report: dict[str, Any]) -> dict[str, Any]:
+    """The report of any program, and what only a graph's has."""
+    nodes = program.app.nodes
+    for side, point in ("before", report["original"]), ("after", report["lean"]):
+        used = {role.name: 0.0 for role in program.roles} | report["tokens_by_agent"].get(side, {})
+        report[side] = point and {key: point[key] for key in ("score", "tokens", "usd")} | {"tokens_by_node": used}
+    report["crashes"] = [
+        {"skipped": [name for name in nodes if name in plan.skipped], "error": error[:-1]}
+        for plan, cause in finding.ruled_out.items()
+        if (error := cause.partition("it crashes (")[2])
+    ]
+    if report["before"] and (silent := [name for name in nodes if not report["before"]["tokens_by_node"][name]]):
+        report["warnings"].append(f"No tokens were seen in {', '.join(silent)}, so skipping was not tried there.")
+    report["warnings"] += [
+        f"Without {crash['skipped'][0]} the graph crashes ({crash['error']}). If a default would do in its place, give "
+        "it as on_skip."
+        for crash in report["crashes"]
+        if len(crash["skipped"]) == 1
+    ]
+    return report
 
 
-def _checked(given: dict[str, Any], team: Team) -> OptimizationConfig:
-    if unknown := sorted(given.keys() - SETTINGS):
-        raise InputError(f"{', '.join(unknown)}: a graph's search has no such setting. It has {', '.join(SETTINGS)}.")
-    settings = settings_from(given)
-    if not budget_of(settings):
-        raise InputError("a search needs a budget. Give budget_tokens or budget_usd.")
-    in_dollars = settings.budget_usd is not None or settings.minimize == "cost"
-    if in_dollars and not team.members[0].price.known:
-        raise InputError('dollars need a price per million tokens. Give llm={"price": {"input": 0.15, "output": 0.6}}.')
-    prepare(team.nodes, need_prices=in_dollars)
-    return settings
-
-
-def _examples(team: Team, data: DataSource, answer_field: str | None) -> Examples:
-    """Columns keep their names, which are the keys of the graph's state."""
-    rows = list(read_cases(data, answer_field=answer_field, need_task=False))
-    cases = distinct(rows)
-    usable = [case for case in cases if case.answer is not None] or cases
-    for case in usable:
-        if team.scorer and case.answer is not None:
-            team.scorer.check_label(case.answer)
-    signature = digest([(case.key, case.answer) for case in usable])
-    return Examples(usable, len(rows) - len(cases), len(cases) - len(usable), signature)
+def _forecast(program: GraphProgram, examples: Examples, settings: OptimizationConfig) -> dict[str, Any]:
+    """A run is stored, so each plan runs once at most on each case and sample."""
+    cases, skippable = len(examples.cases), [role.name for role in program.roles if not role.keep]
+    plans, references = 2 ** len(skippable), cases * (examples.cases[0].answer is None)
+    most_runs, usual_runs = plans * cases * tuning.MAX_SAMPLES + references, USUAL_PASSES * cases + 2 * references
+    summary = [
+        f"Nothing was run. There are {cases:,} distinct cases, and {len(skippable)} nodes that may be skipped "
+        f"({', '.join(skippable) or 'none'}), which make {plans:,} plans.",
+        f"The search stops at its budget, and whatever that is, after {most_runs:,} runs of the graph, retries apart.",
+        "Only running the graph shows what a run costs. Run it on a few rows with LangChainCallbackHandler, and take "
+        f"{usual_runs:,} times the tokens of one run{', with its judging,' * bool(program.judge)} as the budget: that "
+        "is usually enough. If it is not, raise it and make the same call with the same `out`.",
+    ]
+    known = {"cases": cases, "skippable": skippable, "most_runs": most_runs, "budget_in_runs": usual_runs}
+    notes = [f"Note: {caveat}" for caveat in caveats(program, examples, settings)]
+    return {"verdict": "dry_run", **known, "summary": summary, "warnings": notes}

@@ -65,7 +65,7 @@ class LangChainCallbackHandler(BaseCallbackHandler):
         self._note("llm_start", run_id)
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
-        read, usage = self._open.pop(run_id, 0), _reported(response)
+        read, usage = self._open.pop(run_id, 0), reported_usage(response)
         written = sum(len(choice.text) for choices in response.generations for choice in choices)
         used = usage or Usage(read // 4 + 1, written // 4 + 1)
         with self._lock:
@@ -99,7 +99,7 @@ class LangChainCallbackHandler(BaseCallbackHandler):
         self.events.append(Event(kind, run_id, time.time(), tokens))
 
 
-def _reported(response: LLMResult) -> Usage | None:
+def reported_usage(response: LLMResult) -> Usage | None:
     """Each choice repeats the usage of the whole call. Text models report it beside the choices."""
     first = next((choice for choices in response.generations for choice in choices), None)
     message = getattr(first, "message", None)

@@ -21,6 +21,7 @@ from langgraph.pregel import Pregel
 from beam_ray.core.errors import InputError
 
 MASKS, WEIGHTS = "beam_masks", "beam_weights"
+OTHERS = "(other nodes)"  # the role of all that are not decorated
 speaking: ContextVar[str | None] = ContextVar("beam_node", default=None)  # whose tokens a model call uses
 
 
@@ -57,14 +58,17 @@ def mask_in_force(agent_id: str, state: Any) -> bool | None:
     return None
 
 
-def create_beam_node(agent_id: Any = None, *, on_skip: Any = None, keep: bool = False) -> Any:
+def create_beam_node(
+    node: Any = None, /, *, agent_id: str | None = None, on_skip: Any = None, keep: bool = False
+) -> Any:
     """Decorate a node (a function, sync or async, or a runnable) so that a mask can skip it.
 
-    `agent_id` is the function's name by default. A skipped node writes `on_skip`: an update, a Command, or a function
+    `agent_id`, which may also come first, is the function's name by default.
+    A skipped node writes `on_skip`: an update, a Command, or a function
     of the state that returns one. Without it, it writes nothing. With `keep` it is never skipped.
     """
-    if not isinstance(agent_id, str | None):  # used without parentheses
-        return create_beam_node(on_skip=on_skip, keep=keep)(agent_id)
+    if isinstance(node, str):
+        node, agent_id = None, node
 
     def decorate(action: Any) -> Any:
         name = agent_id or getattr(action, "__name__", None) or getattr(action, "name", None)
@@ -78,7 +82,7 @@ def create_beam_node(agent_id: Any = None, *, on_skip: Any = None, keep: bool = 
         routes = on_skip is None and "Command" in str(inspect.signature(action).return_annotation)
         return _around(BeamNode(name, keep or routes, on_skip, action), action)
 
-    return decorate
+    return decorate if node is None else decorate(node)
 
 
 def _around(node: BeamNode, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -132,7 +136,10 @@ def actions_of(app: Pregel) -> Iterator[Any]:
 
 def beam_nodes(app: Pregel) -> dict[str, BeamNode]:
     """The decorated nodes. Those that share an id are skipped together."""
-    nodes = {action.beam_node.id: action.beam_node for action in actions_of(app) if hasattr(action, "beam_node")}
-    if not nodes:
+    return {action.beam_node.id: action.beam_node for action in actions_of(app) if hasattr(action, "beam_node")}
+
+
+def require_beam_nodes(app: Pregel) -> dict[str, BeamNode]:
+    if not (nodes := beam_nodes(app)):
         raise InputError("no node of this graph can be skipped. Decorate those that may be with @create_beam_node.")
     return nodes

@@ -12,12 +12,11 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import merge_configs
 from langgraph.pregel import Pregel
 
-from beam_ray.api.inputs import digest
 from beam_ray.core.errors import InputError
-from beam_ray.integrations.langchain.source import as_json_or_text, describe, text_of
-from beam_ray.integrations.langgraph.nodes import MASKS, actions_of, beam_nodes
+from beam_ray.models.langchain.source import as_json_or_text, describe, text_of
 from beam_ray.models.thinking import without_thinking
-from beam_ray.utils.fingerprints import fingerprint
+from beam_ray.programs.langgraph.nodes import MASKS, actions_of, beam_nodes
+from beam_ray.utils.fingerprints import digest, fingerprint
 
 USUAL_OUTPUTS = ("answer", "output", "result", "messages")
 Output = str | Callable[[Any], Any]
@@ -33,6 +32,8 @@ class App:
         context: Any,
     ) -> None:
         self.nodes = beam_nodes(graph)
+        masks = merge_configs(graph.config, config).get("configurable", {}).get(MASKS, {})
+        self.skipped = frozenset(name for name, node in self.nodes.items() if not (node.keep or masks.get(name, True)))
         # Trial runs must not enter the user's threads, and a node's cache would mix one plan's results with another's.
         self._graph = graph.copy({"checkpointer": None, "cache": None})
         self._inputs, self._output = inputs or self._as_state, _checked_output(graph, output)
@@ -55,7 +56,8 @@ class App:
     def _as_state(self, row: dict[str, Any]) -> dict[str, Any]:
         """A chat app with no place for the task gets it as the user's message."""
         channels = self._graph.channels
-        if "task" in row and "task" not in channels and "messages" in channels and "messages" not in row:
+        has_place = any(row[name] == row.get("task") for name in row if name in channels)
+        if "task" in row and not has_place and "messages" in channels and "messages" not in row:
             return row | {"messages": [("user", row["task"])]}
         return row
 

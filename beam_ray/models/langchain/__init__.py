@@ -1,0 +1,1 @@
+"""What beam-ray knows of LangChain's models: their settings, their usage and their errors."""
