@@ -25,8 +25,10 @@ def check_caller(request: Request, key: str | None) -> None:
     """With a key, whoever has it. Without one, programs on this machine, whatever address Serve was told to bind."""
     if key:
         scheme, _, offered = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or not hmac.compare_digest(offered.strip().encode("latin-1"), key.encode()):
-            raise ApiError(401, "invalid_api_key", "The API key is missing or wrong. Send Authorization: Bearer KEY.")
+        offers = offered if scheme.lower() == "bearer" else "", request.headers.get("x-api-key", "")
+        if not any(hmac.compare_digest(offer.strip().encode("latin-1"), key.encode()) for offer in offers):
+            message = "The API key is missing or wrong. Send Authorization: Bearer KEY, or x-api-key: KEY."
+            raise ApiError(401, "invalid_api_key", message)
         return
     host = request.headers.get("host", "")
     name = host if host.endswith("]") else host.rsplit(":", 1)[0]

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import re
 import time
 import traceback
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 from starlette.requests import ClientDisconnect, Request
@@ -15,10 +17,11 @@ from starlette.types import Receive, Scope, Send
 
 from beam_ray.core.errors import InputError
 from beam_ray.core.trace import Trace
+from beam_ray.models.wire import CHAT, FORMATS, MESSAGES, RESPONSES, Format
 from beam_ray.programs.team.conversation import conversation_to_task
 from beam_ray.serve.access import check_caller, read_object
 from beam_ray.serve.errors import ApiError
-from beam_ray.serve.protocol import ChatRequest, Completion, RunRequest, event, trace_of, usage_of
+from beam_ray.serve.protocol import OPTIONS, Completion, RunRequest, trace_of, usage_of
 from beam_ray.serve.service import Service
 from beam_ray.serve.settings import ServeSettings
 
@@ -44,6 +47,7 @@ class TeamAPI:
         if scope["type"] != "http":
             return
         streaming = False
+        path = scope["path"].removeprefix(scope.get("root_path", "")).rstrip("/")
 
         async def stream(message: Any) -> None:
             nonlocal streaming
@@ -51,30 +55,33 @@ class TeamAPI:
             await send(message)
 
         try:
-            if (content := await self._route(Request(scope, receive), stream)) is not None:
+            if (content := await self._route(Request(scope, receive), path, stream)) is not None:
                 await JSONResponse(content)(scope, receive, send)
         except ClientDisconnect:
             pass
         except Exception as error:
             failure = _reported(error)
-            await (send(_body(event(failure.body))) if streaming else failure.response(scope, receive, send))
+            failure.form = FORMATS.get(path, CHAT)
+            if streaming:
+                await send(_body(failure.form.error_event(failure.body)))
+            else:
+                await failure.response(scope, receive, send)
 
-    async def _route(self, request: Request, stream: Send) -> dict[str, Any] | None:
-        path = request.scope["path"].removeprefix(request.scope.get("root_path", "")).rstrip("/")
+    async def _route(self, request: Request, path: str, stream: Send) -> dict[str, Any] | None:
         if path == "/health":
             return {"status": "ok", "version": self.service.version}
         check_caller(request, self._key)
         match request.method, path:
-            case "POST", "/v1/chat/completions":
-                return await self._admit(request, self._chat, stream)
+            case "POST", _ if path in FORMATS:
+                return await self._admit(request, partial(self._chat, FORMATS[path]), stream)
             case "POST", "/run":
                 return await self._admit(request, self._run, stream)
             case "GET", "/v1/models":
                 return {"object": "list", "data": [self._model]}
             case "GET", _ if path.startswith("/v1/models/"):
                 return self._model
-        routes = "POST /v1/chat/completions, GET /v1/models, POST /run and GET /health"
-        status = 405 if path in ("/v1/chat/completions", "/v1/models", "/run") else 404
+        routes = f"POST {', '.join(FORMATS)} and /run, and GET /v1/models and /health"
+        status = 405 if path in (*FORMATS, "/v1/models", "/run") else 404
         raise ApiError(
             status, "unknown_route", f"There is no {request.method} {path[:100] or '/'}. There are {routes}."
         )
@@ -109,15 +116,20 @@ class TeamAPI:
             if deadline in self._uploads:
                 self._uploads.remove(deadline)
 
-    async def _chat(self, body: dict[str, Any], stream: Send) -> dict[str, Any] | None:
-        chat, service = ChatRequest.read(body), self.service
+    async def _chat(self, form: Format, body: dict[str, Any], stream: Send) -> dict[str, Any] | None:
+        options, request, service = OPTIONS[form].read(body), form.request(body), self.service
         try:
-            task = conversation_to_task(chat.messages)
+            task = conversation_to_task(request.messages)
         except InputError as error:
-            raise ApiError(400, "invalid_value", str(error), "messages") from None
-        answering = service.answer(service.inputs_for(task), chat.sampling)
-        completion = Completion.to(chat, self._settings.name, service.version)
-        if not chat.stream:
+            name = "input" if form is RESPONSES else "messages"  # only Chat's messages keep their places in the view
+            message = str(error) if form is CHAT else re.sub(r"^messages(\[\d+\])?", name, str(error))
+            raise ApiError(400, "invalid_value", message, name) from None
+        sampling = options.sampling
+        if request.max_tokens and (form is not MESSAGES or service.takes_cap):  # Anthropic's clients must send one
+            sampling["max_tokens"] = request.max_tokens
+        answering = service.answer(service.inputs_for(task), sampling, request.schema)
+        completion = Completion(form, options, self._settings.name, service.version)
+        if not options.stream:
             return completion.whole(await answering)
         await _stream(completion, asyncio.create_task(answering), stream)
         return None
@@ -137,12 +149,13 @@ async def _stream(completion: Completion, answer: asyncio.Task[Trace], send: Sen
             answer.result()
         headers = [(b"content-type", b"text/event-stream; charset=utf-8"), (b"cache-control", b"no-store")]
         await send({"type": "http.response.start", "status": 200, "headers": headers})
-        unsent = completion.opening_event()
+        early = [] if answer.done() else completion.events(Trace(""))[:1]
+        unsent = b"".join(early)
         while not answer.done():
             await send(_body(unsent or b": working\n\n", more=True))
             unsent = b""
             await asyncio.wait([answer], timeout=HEARTBEAT)
-        await send(_body(unsent + completion.closing_events(answer.result())))
+        await send(_body(b"".join(completion.events(answer.result())[len(early) :])))
     finally:
         answer.cancel()  # Serve cancels a request whose client has hung up
 

@@ -1,11 +1,12 @@
-"""Errors as clients get them: in OpenAI's shape, and never in an endpoint's own words."""
+"""Errors as clients get them: in their wire format's shape, and never in an endpoint's own words."""
 
 from __future__ import annotations
 
 import re
-from typing import Any
 
 from starlette.responses import JSONResponse
+
+from beam_ray.models.wire import CHAT, Body, Format
 
 RETRY_AFTER = 1  # seconds
 
@@ -23,10 +24,11 @@ _CAUSES = {
     "no reply within": (504, "upstream_timeout"),
 }
 _CAUSE = re.compile("|".join(map(re.escape, _CAUSES)))
-_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
 
 class ApiError(Exception):
+    form: Format = CHAT  # the client's, once its route is known
+
     def __init__(self, status: int, code: str, message: str, param: str | None = None) -> None:
         super().__init__(message)
         self.status, self.code, self.param = status, code, param
@@ -43,10 +45,9 @@ class ApiError(Exception):
         return cls(status, code, f"{who} failed: {why}{f' ({answered[0]})' if answered else ''}.")
 
     @property
-    def body(self) -> dict[str, Any]:
-        kind = _TYPES.get(self.status, "invalid_request_error" if self.status < 500 else "server_error")
-        message, param = (text and text.encode(errors="replace").decode() for text in (str(self), self.param))
-        return {"error": {"message": message, "type": kind, "param": param, "code": self.code}}
+    def body(self) -> Body:
+        message, param = (text.encode(errors="replace").decode() for text in (str(self), self.param or ""))
+        return self.form.error(self.status, message, self.code, param or None)
 
     @property
     def response(self) -> JSONResponse:

@@ -1,35 +1,49 @@
-"""The bodies of requests and responses."""
+"""What a team takes from a request in any wire format, and what it gives back."""
 
 from __future__ import annotations
 
-import json
 import time
 import uuid
-from typing import Annotated, Any, NamedTuple, Self
+from collections.abc import Iterator
+from functools import reduce
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 
+from beam_ray.core.messages import Reply
 from beam_ray.core.trace import Trace
+from beam_ray.core.usage import Usage
+from beam_ray.models.wire import CHAT, MESSAGES, RESPONSES, Body, Format
 from beam_ray.programs.team.team import Team
 from beam_ray.serve.errors import ApiError
 
 # Options that a team cannot honour, each with the values that ask for nothing. Clients send those as their defaults.
 _IDLE_VALUES: dict[str, tuple[Any, ...]] = {
     "n": (1,),
-    "tools": ([],),
-    "functions": ([],),
     "tool_choice": ("none", "auto"),
+    "tool_choice.type": ("none", "auto"),
     "function_call": ("none", "auto"),
-    "parallel_tool_calls": (True, False),
-    "response_format": ({"type": "text"},),
     "modalities": (["text"],),
     "logprobs": (False,),
     "top_logprobs": (0,),
     "logit_bias": ({},),
-    "store": (False,),
-    "service_tier": ("auto", "default"),
+    "include": ([], ["reasoning.encrypted_content"]),
+    "background": (False,),
+    "service_tier": ("auto", "default", "standard_only"),
 }
-_LABELS = ("user", "metadata", "safety_identifier", "prompt_cache_key")  # these have no bearing on a reply
+_IGNORED = {
+    *("user", "metadata", "safety_identifier", "store", "stream_options.include_obfuscation"),
+    *("context_management", "truncation"),
+    *("prompt_cache_key", "prompt_cache_retention", "prompt_cache_options", "cache_control"),
+    # Hints. The team keeps the settings that it was checked with.
+    *("reasoning_effort", "reasoning", "thinking", "output_config.effort", "verbosity", "text.verbosity"),
+    # A model that is free to choose may call no tool.
+    *("tools", "functions", "parallel_tool_calls", "tool_choice.disable_parallel_tool_use", "max_tool_calls"),
+}
+_NESTED = ("text", "output_config", "tool_choice", "stream_options")
+
+Cap = Annotated[int | None, Field(ge=1)]
+Stops = Annotated[list[str], Field(max_length=16)]
 
 
 class _Body(BaseModel):
@@ -41,11 +55,15 @@ class _Body(BaseModel):
             return cls.model_validate({name: value for name, value in document.items() if value is not None})
         except ValidationError as error:
             problems = error.errors(include_url=False, include_input=False)
-        if unknown := [".".join(map(str, p["loc"]))[:64] for p in problems if p["type"] == "extra_forbidden"]:
-            message = f"A team cannot honour {', '.join(unknown[:10])}. It takes: {', '.join(cls.model_fields)}."
-            raise ApiError(400, "unsupported_parameter", message, unknown[0])
+        if unknown := [str(p["loc"][0])[:64] for p in problems if p["type"] == "extra_forbidden"]:
+            message = f"A team cannot honour {', '.join(unknown[:10])}. {cls._advice(unknown[0])}"
+            raise ApiError(400, "unsupported_parameter", message, unknown[0].partition(".")[0])
         name = "".join(map(str, problems[0]["loc"][:1]))
         raise ApiError(400, "invalid_value", f"{name}: {problems[0]['msg']}.", name)
+
+    @classmethod
+    def _advice(cls, option: str) -> str:
+        return f"It takes: {', '.join(cls.model_fields)}."
 
 
 class RunRequest(_Body):
@@ -53,81 +71,103 @@ class RunRequest(_Body):
     trace: bool = False
 
 
-class StreamOptions(_Body):
-    include_usage: bool | None = None
-    include_obfuscation: bool | None = None
+class Options(_Body):
+    """What the three formats have in common. Each names the rest in its own way."""
 
-
-class ChatRequest(_Body):
-    messages: list[Any]
     model: str = ""  # any name will do, so that a client changes only its base_url
     stream: bool = False
-    stream_options: StreamOptions = StreamOptions()
-    stop: str | Annotated[list[str], Field(max_length=16)] = []
-    max_tokens: int | None = Field(default=None, ge=1)
-    max_completion_tokens: int | None = Field(default=None, ge=1)
+    include_usage: bool = Field(default=False, alias="stream_options.include_usage")
+    stop: str | Stops = Field(default=[], validation_alias=AliasChoices("stop", "stop_sequences"))
     temperature: float | None = Field(default=None, ge=0, le=2)
     top_p: float = Field(default=1, ge=0, le=1)
     frequency_penalty: float = Field(default=0, ge=-2, le=2)
     presence_penalty: float = Field(default=0, ge=-2, le=2)
 
     @classmethod
-    def read(cls, document: dict[str, Any]) -> Self:
-        asked = {name: value for name, value in document.items() if value not in _IDLE_VALUES.get(name, ())}
-        return super().read({name: value for name, value in asked.items() if name not in _LABELS})
+    def read(cls, document: Body) -> Self:
+        asked = {name: value for name, value in _options(document) if value not in _IDLE_VALUES.get(name, ())}
+        return super().read({name: value for name, value in asked.items() if name not in _IGNORED})
+
+    @classmethod
+    def _advice(cls, option: str) -> str:
+        if option.startswith(("tool_choice", "function_call")):
+            return "It answers in text and calls no tool, so leave the choice at auto."
+        if option in ("previous_response_id", "conversation"):
+            return "It stores nothing, so send the whole conversation."
+        return "Leave it out."
 
     @property
     def sampling(self) -> dict[str, float]:
         """The options that go on to the team's models."""
-        return self.model_dump(exclude={"messages", "model", "stream", "stream_options", "stop"}, exclude_defaults=True)
+        names = {"temperature", "top_p", "frequency_penalty", "presence_penalty"}
+        return self.model_dump(include=names, exclude_defaults=True)
+
+    def stopped_by(self, text: str) -> str | None:
+        marks = [self.stop] if isinstance(self.stop, str) else self.stop
+        return min((mark for mark in marks if mark and mark in text), key=text.find, default=None)
 
 
-class Completion(NamedTuple):
-    """One reply to a chat, which can be sent whole or as events."""
-
-    request: ChatRequest
-    head: dict[str, Any]
-
-    @classmethod
-    def to(cls, request: ChatRequest, model: str, version: str) -> Completion:
-        head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time())}
-        return cls(request, head | {"model": model, "system_fingerprint": version})
-
-    def whole(self, answer: Trace) -> dict[str, Any]:
-        text, finish = self._ending(answer)
-        message = {"role": "assistant", "content": text, "refusal": None}
-        choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": finish}
-        return self.head | {"object": "chat.completion", "choices": [choice], "usage": usage_of(answer)}
-
-    def opening_event(self) -> bytes:
-        return self._delta({"role": "assistant", "content": ""})
-
-    def closing_events(self, answer: Trace) -> bytes:
-        text, finish = self._ending(answer)
-        usage = self._chunk(choices=[], usage=usage_of(answer)) if self.request.stream_options.include_usage else b""
-        return self._delta({"content": text}) + self._delta({}, finish) + usage + b"data: [DONE]\n\n"
-
-    def _delta(self, delta: dict[str, str], finish: str | None = None) -> bytes:
-        return self._chunk(choices=[{"index": 0, "delta": delta, "logprobs": None, "finish_reason": finish}])
-
-    def _chunk(self, **content: Any) -> bytes:
-        return event(self.head | {"object": "chat.completion.chunk"} | content)
-
-    def _ending(self, answer: Trace) -> tuple[str, str]:
-        text, stop = answer.output or "", self.request.stop
-        if ends := [text.find(mark) for mark in ([stop] if isinstance(stop, str) else stop) if mark and mark in text]:
-            return text[: min(ends)], "stop"
-        return text, "length" if any(turn.reply.cut and turn.reply.text == text for turn in answer.turns) else "stop"
+class _Chat(Options):
+    messages: list[Body]
+    max_tokens: Cap = None
+    max_completion_tokens: Cap = None
+    response_format: Body = {}
 
 
-def event(content: dict[str, Any]) -> bytes:
-    return f"data: {json.dumps(content)}\n\n".encode()
+class _Responses(Options):
+    input: str | list[Body]
+    instructions: str = ""
+    max_output_tokens: Cap = None
+    response_format: Body = Field(default={}, alias="text.format")
+
+
+class _Messages(Options):
+    messages: list[Body]
+    system: str | list[Body] = ""
+    max_tokens: Cap = None
+    response_format: Body = Field(default={}, alias="output_config.format")
+
+
+OPTIONS: dict[Format, type[Options]] = {CHAT: _Chat, RESPONSES: _Responses, MESSAGES: _Messages}
+
+
+def _options(document: Body) -> Iterator[tuple[str, Any]]:
+    for name, value in document.items():
+        if name in _NESTED and isinstance(value, dict):
+            yield from ((f"{name}.{inner}", each) for inner, each in value.items())
+        else:
+            yield name, value
+
+
+class Completion:
+    """One response, which a stream may have to open before there is an answer."""
+
+    def __init__(self, form: Format, options: Options, model: str, version: str) -> None:
+        self._form, self._options, self._version = form, options, version
+        self._head = model, uuid.uuid4().hex, int(time.time())
+
+    def whole(self, answer: Trace) -> Body:
+        text = answer.output or ""
+        mark = self._options.stopped_by(text)
+        reply = Reply.of(text.partition(mark)[0] if mark else text, _usage(answer), not mark and is_cut(answer))
+        stopped = {"stop_reason": "stop_sequence", "stop_sequence": mark} if mark and self._form is MESSAGES else {}
+        return self._form.response(reply, *self._head) | stopped | {"system_fingerprint": self._version}
+
+    def events(self, answer: Trace) -> list[bytes]:
+        return self._form.events(self.whole(answer), self._options.include_usage)
+
+
+def is_cut(answer: Trace) -> bool:
+    return any(turn.reply.cut and turn.reply.text == answer.output for turn in answer.turns)
+
+
+def _usage(answer: Trace) -> Usage:
+    return reduce(Usage.plus, (turn.reply.usage for turn in answer.turns), Usage())
 
 
 def usage_of(answer: Trace) -> dict[str, int]:
-    read = sum(turn.reply.prompt_tokens for turn in answer.turns)
-    written = sum(turn.reply.completion_tokens for turn in answer.turns)
-    return {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
+    usage = _usage(answer)
+    return {"prompt_tokens": usage.input, "completion_tokens": usage.output, "total_tokens": usage.tokens}
 
 
 def trace_of(answer: Trace, team: Team) -> list[dict[str, Any]]:

@@ -6,6 +6,7 @@ A replica is an async actor already. Actors for its agents would add a hop to ea
 from __future__ import annotations
 
 import copy
+import json
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -22,11 +23,14 @@ from beam_ray.models.local import LocalLLM
 from beam_ray.models.model import Attempt
 from beam_ray.models.openai import OpenAILLM
 from beam_ray.models.stack import Stack
+from beam_ray.models.wire import CHAT, Body
 from beam_ray.programs.team.node import AgentNode
 from beam_ray.programs.team.team import Team
 from beam_ray.serve.errors import ApiError
+from beam_ray.serve.protocol import is_cut
+from beam_ray.workflow.schema import Schema
 
-_CAPS = ("max_tokens", "max_completion_tokens")
+_ADJUSTABLE = OpenAILLM, LocalLLM
 
 
 def required_inputs(team: Team) -> frozenset[str]:
@@ -43,7 +47,9 @@ class Service:
         self.team, self.version = team, version
         self._stack, self._reach = stack, reach
         self._speakers, self._required = team.nodes_for(team.plan), required_inputs(team)
+        self._writers = {team.node(call) for call in team.plan.turns if call.agent in team.plan.speakers}
         prepare(self._speakers)
+        self.takes_cap = all(type(node.llm) in _ADJUSTABLE for node in self._writers)
         self._executor = lru_cache(maxsize=64)(self._make_executor)
 
     def share_endpoints(self, replicas: int) -> None:
@@ -62,15 +68,42 @@ class Service:
             raise ApiError(400, "several_inputs", f"This team reads several fields ({fields}). Use POST /run.")
         return dict.fromkeys({"task", *self._required}, task)
 
-    async def answer(self, inputs: Mapping[str, Any], sampling: Mapping[str, float] | None = None) -> Trace:
+    async def answer(
+        self,
+        inputs: Mapping[str, Any],
+        sampling: Mapping[str, float] | None = None,
+        response_format: Body | None = None,
+    ) -> Trace:
         job, executor = self._job(inputs), self._executor(**sampling or {})
+        schema = self._schema(response_format) if response_format else None
         try:
             answer = await executor.answer(job)
         except BeamRayError as error:
             raise ApiError.of_failure(str(error)) from None
         if answer.error:
             raise ApiError.of_failure(answer.error, answer.failed_role)
+        if schema and not is_cut(answer):
+            try:
+                schema.check(json.loads(answer.output or ""))
+            except (InputError, ValueError, RecursionError) as error:
+                message = f"The team's reply does not meet this response_format. {error}"
+                raise ApiError(400, "response_format_not_met", message, "response_format") from None
         return answer
+
+    def _schema(self, response_format: Body) -> Schema:
+        """A client's format is not sent on, as the team was checked without it. So the team must write JSON itself."""
+        if not all(CHAT.request({"response_format": node.settings.response_format}).schema for node in self._writers):
+            message = "This team writes text, so it cannot meet a response_format. Set one in the team's llm.options."
+            raise ApiError(400, "unsupported_parameter", message, "response_format")
+        try:
+            match response_format:
+                case {"type": "json_object"}:
+                    return Schema({"type": "object"}, "reply")
+                case {"type": "json_schema", "json_schema": {"schema": dict(schema)}}:
+                    return Schema(schema, "reply")
+            raise InputError("give json_object, or json_schema with a schema.")
+        except (InputError, RecursionError) as error:
+            raise ApiError(400, "invalid_value", f"response_format: {error}", "response_format") from None
 
     def _job(self, given: Mapping[str, Any]) -> Job:
         inputs = {name: value for name, value in given.items() if name != "answer"}  # a label never reaches a prompt
@@ -86,11 +119,12 @@ class Service:
 
     def _make_executor(self, **sampling: float) -> Executor:
         """Sampling options go to every model. A cap goes to those whose reply can be the team's, and only lowers."""
-        team, plan = self.team, self.team.plan
-        writers = {team.node(call) for call in plan.turns if call.agent in plan.speakers}
+        team = self.team
 
         def adjusted(node: Any) -> Any:
-            asked = {name: value for name, value in sampling.items() if name not in _CAPS or node in writers}
+            asked = dict(sampling)
+            if node not in self._writers or asked.get("max_tokens", 0) >= node.settings.max_tokens:
+                asked.pop("max_tokens", None)
             return _adjusted(node, asked) if asked and node in self._speakers else node
 
         team = replace(team, members=tuple(map(adjusted, team.members)), decider=adjusted(team.decider))
@@ -99,12 +133,10 @@ class Service:
 
 def _adjusted(node: AgentNode, asked: dict[str, float]) -> AgentNode:
     own, options = node.settings, dict(asked)
-    caps = [options.pop(name) for name in _CAPS if name in options]
-    cap = {"max_tokens": min(own.max_tokens, *caps)} if caps else {}
-    temperature = options.pop("temperature", own.temperature)
-    settings = LLMConfig.model_validate(cap | {"temperature": temperature, "options": options})
+    named = {name: options.pop(name) for name in ("max_tokens", "temperature") if name in options}
+    settings = LLMConfig.model_validate(named | {"options": options})
     node = copy.copy(node)
-    if type(node.llm) in (OpenAILLM, LocalLLM):
+    if type(node.llm) in _ADJUSTABLE:
         with suppress(InputError):  # a local model takes few options
             node.llm = type(node.llm)(settings.over(own))
             return node

@@ -1,23 +1,28 @@
 """The routes, under uvicorn as in Serve's proxy. test_deployment.py has what needs Ray."""
 
 import asyncio
+import operator
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import reduce
 
+import anthropic
 import httpx
 import openai
+import pydantic
 import pytest
 import uvicorn
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from beam_ray.models import wire
 from beam_ray.models.stack import Stack
 from beam_ray.programs.team.storage import load_team
 from beam_ray.serve import api
 from beam_ray.serve.errors import ApiError
-from beam_ray.serve.protocol import ChatRequest
+from beam_ray.serve.protocol import OPTIONS
 from beam_ray.serve.service import Service
 from beam_ray.serve.settings import KEY_VARIABLE, ServeSettings
 from tests.endpoint import error, prompt_of
@@ -25,6 +30,7 @@ from tests.waiting import until
 
 CHAT = "/v1/chat/completions"
 ASK = {"model": "gpt-4o", "messages": [{"role": "user", "content": "What is 6 x 7?"}]}
+ASKS = {CHAT: ASK, "/v1/responses": {"input": "What is 6 x 7?"}, "/v1/messages": ASK | {"max_tokens": 1024}}
 
 
 @pytest.fixture
@@ -73,14 +79,98 @@ def hold(endpoint):
 
 def test_options_that_cannot_be_honoured_are_refused_by_name(start, endpoint):
     http = start()
-    tool = {"type": "function", "function": {"name": "f"}}
-    options = {"tools": [tool], "n": 2, "seed": 1, "logprobs": True, "response_format": {"type": "json_object"}}
+    options = {
+        "tool_choice": "required",
+        "n": 2,
+        "seed": 1,
+        "logprobs": True,
+        "response_format": {"type": "json_object"},
+    }
     for name, value in (options | {"made_up": 1, "temperature": 9, "stream": "yes", "stop": 1}).items():
         problem = refusal(http.post(CHAT, json=ASK | {name: value}), 400)
         assert problem["param"] == name and name in problem["message"]
     assert not endpoint.requests
     idle = {"n": 1, "tools": [], "logprobs": False, "seed": None, "user": "ann", "top_p": 1, "stream": False}
     assert http.post(CHAT, json=ASK | idle).status_code == 200
+
+
+@pytest.mark.parametrize(
+    ("path", "options", "named"),
+    [
+        (CHAT, {"tool_choice": {"type": "function", "function": {"name": "f"}}}, "calls no tool"),
+        (CHAT, {"system": "Be brief."}, "system"),
+        ("/v1/responses", {"previous_response_id": "resp_1"}, "send the whole conversation"),
+        ("/v1/responses", {"response_format": {"type": "json_object"}}, "response_format"),
+        ("/v1/responses", {"background": True}, "background"),
+        ("/v1/responses", {"include": ["message.output_text.logprobs"]}, "include"),
+        ("/v1/responses", {"text": {"format": {"type": "json_object"}}}, "writes text"),
+        ("/v1/responses", {"input": [{"role": "user", "content": [{"type": "input_image"}]}]}, "input.content[0]"),
+        ("/v1/responses", {"input": [{"type": "item_reference", "id": "msg_1"}]}, "item_reference"),
+        ("/v1/messages", {"tool_choice": {"type": "any"}}, "calls no tool"),
+        ("/v1/messages", {"top_k": 5}, "top_k"),
+        ("/v1/messages", {"messages": [{"role": "user", "content": [{"type": "document"}]}]}, "document"),
+    ],
+)
+def test_each_format_refuses_what_a_team_cannot_do(start, endpoint, path, options, named):
+    response = start().post(path, json=ASKS[path] | options)
+    assert response.status_code == 400 and named in response.json()["error"]["message"]
+    assert not endpoint.requests
+
+
+def test_hints_and_optional_tools_are_taken_and_not_sent_on(start, endpoint):
+    http, tools = start(), {"tools": [{"type": "function", "name": "f"}]}
+    hints = [
+        {"reasoning_effort": "low", "verbosity": "low", "tool_choice": "auto", "parallel_tool_calls": False},
+        {"reasoning": {"effort": "low"}, "text": {"verbosity": "low", "format": {"type": "text"}}, "store": True},
+        {"thinking": {"type": "adaptive"}, "output_config": {"effort": "low"}, "tool_choice": {"type": "auto"}},
+    ]
+    assert http.post(CHAT, json=ASK).status_code == 200
+    for (path, body), extra in zip(ASKS.items(), hints, strict=True):
+        assert wire.FORMATS[path].reply(http.post(path, json=body | tools | extra).json()).text == "The answer is 42"
+        assert endpoint.requests[-3:] == endpoint.requests[:3]
+
+
+def test_a_team_that_writes_json_is_held_to_the_clients_schema(start, endpoint, write_team):
+    http = start(write_team({"options": {"response_format": {"type": "json_object"}}}))
+    endpoint.respond = lambda body: '{"answer": 42}'
+
+    def ask(schema):
+        return http.post(
+            CHAT, json=ASK | {"response_format": {"type": "json_schema", "json_schema": {"schema": schema}}}
+        )
+
+    assert refusal(ask({"type": "no such"}), 400)["code"] == refusal(ask(None), 400)["code"] == "invalid_value"
+    assert not endpoint.requests
+    assert http.post(CHAT, json=ASK | {"response_format": {"type": "json_object"}}).status_code == 200
+    assert ask({"required": ["answer"]}).status_code == 200
+    assert "'why' is a required property" in refusal(ask({"required": ["why"]}), 400)["message"]
+    assert "$ref" in refusal(ask({"$ref": "#/$defs/missing"}), 400)["message"]
+    endpoint.respond = lambda body: "42, I think"
+    assert refusal(ask({}), 400)["code"] == "response_format_not_met"
+    endpoint.respond = lambda body: endpoint.completion(body, '{"ans', finish="length")
+    assert ask({}).json()["choices"][0]["finish_reason"] == "length"
+
+
+@pytest.mark.parametrize("path", ASKS)
+def test_each_format_carries_the_cap_the_ending_and_the_whole_usage(start, endpoint, path):
+    details = {"cached_tokens": 60, "cache_write_tokens": 10}
+    usage = {"prompt_tokens": 100, "completion_tokens": 9, "prompt_tokens_details": details}
+    endpoint.respond = lambda body: endpoint.completion(body, "4", finish="length") | {"usage": usage}
+    http, form = start(), wire.FORMATS[path]
+    body = form.capped(ASKS[path], 20) | {"stream_options": {"include_usage": True}}
+    streamed = form.fold(wire.decode(http.post(path, json=body | {"stream": True}).content))
+    for response in http.post(path, json=body).json(), streamed:
+        reply = form.reply(response)
+        assert (reply.text, reply.ending, reply.usage[:4]) == ("4", "length", (300, 27, 180, 30))
+        assert (response["model"], response["system_fingerprint"]) == ("team", "v1")
+    assert endpoint.requests[-1]["max_tokens"] == 20
+
+
+def test_a_high_cap_leaves_a_model_its_room_to_think(start, endpoint):
+    endpoint.respond = lambda body: (
+        "42" if body["max_tokens"] > 1000 else endpoint.completion(body, "", finish="length")
+    )
+    assert start().post(CHAT, json=ASK | {"max_tokens": 64_000}).json()["choices"][0]["message"]["content"] == "42"
 
 
 def test_sampling_reaches_every_model_and_a_cap_only_lowers_the_final_reply(start, endpoint, write_team):
@@ -97,6 +187,8 @@ def test_sampling_reaches_every_model_and_a_cap_only_lowers_the_final_reply(star
 def test_sampling_is_refused_for_a_team_of_functions(start, write_team):
     http = start(write_team(solver={"execute_fn": "json:dumps"}, decision_method="direct"))
     assert refusal(http.post(CHAT, json=ASK | {"temperature": 0}), 400)["param"] == "temperature"
+    assert refusal(http.post(CHAT, json=ASK | {"max_tokens": 20}), 400)["param"] == "max_tokens"
+    assert http.post("/v1/messages", json=ASK | {"max_tokens": 20}).status_code == 200  # there it cannot be left out
     assert "6 x 7" in http.post(CHAT, json=ASK).json()["choices"][0]["message"]["content"]
 
 
@@ -149,10 +241,14 @@ values = st.recursive(
 )
 
 
-@given(st.sampled_from([*ChatRequest.model_fields, "n", "tools", "response_format"]), values)
-def test_any_value_of_an_option_is_taken_or_refused_by_name(name, value):
+names = "messages input system stream stream_options stop max_tokens temperature n tool_choice response_format text"
+
+
+@settings(derandomize=True)
+@given(st.sampled_from(list(ASKS)), st.sampled_from(names.split()), values)
+def test_any_value_of_an_option_is_taken_or_refused_by_name(path, name, value):
     try:
-        ChatRequest.read(ASK | {name: value})
+        OPTIONS[wire.FORMATS[path]].read(ASKS[path] | {name: value})
     except ApiError as refused:
         assert refused.status == 400 and name in str(refused)
 
@@ -186,6 +282,8 @@ def test_with_a_key_everything_but_health_needs_it(start, endpoint, monkeypatch)
     assert not endpoint.requests
     elsewhere = {"authorization": "Bearer sesame", "host": "team.example", "x-forwarded-for": "192.0.2.1"}
     assert http.post(CHAT, json=ASK, headers=elsewhere).status_code == 200
+    assert http.post("/v1/messages", json=ASK, headers={"x-api-key": "sesam"}).status_code == 401
+    assert http.post("/v1/messages", json=ASK, headers={"x-api-key": "sesame"}).status_code == 200
     assert "sesame" not in str(endpoint.headers)
 
 
@@ -281,3 +379,139 @@ def test_each_client_gets_its_own_reply_within_the_replicas_share_of_the_endpoin
         for number, output in enumerate(pool.map(ask, range(40))):
             assert output.count("<") == output.count(f"<{number}>") == 3
     assert endpoint.peak <= 4
+
+
+# Real clients, each with no setting but its address and key.
+
+QUESTION, ANSWER = "What is 6 x 7?", "The answer is 42"
+
+
+def weather(city: str) -> str:
+    """The weather in a city."""
+    raise AssertionError("a team calls no tool")
+
+
+class Result(pydantic.BaseModel):
+    answer: int
+
+
+@pytest.fixture(params=["at once", "after its stream has opened"])
+def url(request, start, endpoint, monkeypatch):
+    """A server with a key, which the clients find in their usual variables."""
+    if request.param != "at once":
+        monkeypatch.setattr(api, "HEARTBEAT", 0.005)
+        endpoint.latency = 0.02
+    for name in KEY_VARIABLE, "OPENAI_API_KEY", "ANTHROPIC_API_KEY":
+        monkeypatch.setenv(name, "sesame")
+    url = str(start().base_url).rstrip("/")
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{url}/v1")
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", url)
+    return url
+
+
+def test_openais_sdk_on_responses(url, endpoint):
+    responses = openai.OpenAI(base_url=f"{url}/v1", _strict_response_validation=True).responses
+    first = responses.create(model="gpt-5", instructions="Be brief.", input=QUESTION)
+    assert (first.output_text, first.usage.total_tokens) == (ANSWER, endpoint.tokens)
+    assert f"Be brief.\n\n{QUESTION}" in prompt_of(endpoint.requests[0])
+    history = [{"role": "user", "content": QUESTION}, *first.output, {"role": "user", "content": "Sure?"}]
+    with responses.stream(model="gpt-5", input=history) as stream:
+        assert [each.delta for each in stream if each.type == "response.output_text.delta"] == [ANSWER]
+        assert stream.get_final_response().output_text == ANSWER
+    assert f"Assistant: {ANSWER}" in prompt_of(endpoint.requests[-1])
+    endpoint.respond = lambda body: error(400, "no")
+    with pytest.raises(openai.APIError, match="agent solver_"):
+        list(responses.create(model="gpt-5", input=QUESTION, stream=True))
+
+
+def test_anthropics_sdk(url, endpoint):
+    ask = ASK | {"model": "claude-sonnet-5", "max_tokens": 1024, "system": "Be brief."}
+    messages = anthropic.Anthropic(base_url=url, _strict_response_validation=True).messages
+    with messages.stream(**ask) as stream:
+        assert list(stream.text_stream) == [ANSWER]
+        usage = stream.get_final_message().usage
+    assert usage.input_tokens + usage.output_tokens == endpoint.tokens
+    assert f"Be brief.\n\n{QUESTION}" in prompt_of(endpoint.requests[0])
+    stopped = messages.create(**ask, stop_sequences=[" is"])
+    assert (stopped.content[0].text, stopped.stop_reason, stopped.stop_sequence) == (
+        "The answer",
+        "stop_sequence",
+        " is",
+    )
+    with pytest.raises(anthropic.AuthenticationError) as refused:
+        anthropic.Anthropic(base_url=url, api_key="sesam").messages.create(**ask)
+    assert (refused.value.body["type"], refused.value.body["error"]["type"]) == ("error", "authentication_error")
+    endpoint.respond = lambda body: error(400, "no")
+    with pytest.raises(anthropic.APIError, match="agent solver_"):
+        list(messages.create(**ask, stream=True))
+
+
+def test_the_agents_sdk(url):
+    import agents
+
+    agents.set_tracing_disabled(True)
+    agent = agents.Agent("helper", instructions="Be brief.", tools=[agents.function_tool(weather)])
+
+    async def converse():
+        config = agents.RunConfig(model_provider=agents.OpenAIProvider(openai_client=openai.AsyncOpenAI()))
+        first = await agents.Runner.run(agent, QUESTION, run_config=config)
+        history = [*first.to_input_list(), {"role": "user", "content": "Sure?"}]
+        second = agents.Runner.run_streamed(agent, history, run_config=config)
+        assert [each async for each in second.stream_events()]
+        return first.final_output, second.final_output
+
+    assert asyncio.run(converse()) == (ANSWER, ANSWER)
+
+
+@pytest.mark.parametrize("form", ["chat", "responses", "messages"])
+def test_langchain(url, endpoint, form):
+    from langchain_anthropic import ChatAnthropic
+    from langchain_openai import ChatOpenAI
+
+    if form == "messages":
+        model = ChatAnthropic(model="claude-sonnet-5", base_url=url)
+    else:
+        model = ChatOpenAI(
+            model="gpt-5", base_url=f"{url}/v1", use_responses_api=form == "responses", stream_usage=True
+        )
+    model = model.bind_tools([weather])
+    first = reduce(operator.add, model.stream(QUESTION))
+    assert (first.text, first.usage_metadata["total_tokens"]) == (ANSWER, endpoint.tokens)
+    assert model.invoke([("system", "Be brief."), ("user", QUESTION), first, ("user", "Sure?")]).text == ANSWER
+
+
+@pytest.mark.parametrize("model", ["openai-chat:gpt-5", "openai-responses:gpt-5", "anthropic:claude-sonnet-5"])
+def test_pydantic_ai(url, endpoint, model):
+    from pydantic_ai import Agent
+
+    async def converse():
+        agent = Agent(model, instructions="Be brief.", tools=[weather])
+        async with agent.run_stream(QUESTION) as first:
+            assert await first.get_output() == ANSWER
+        assert first.usage.total_tokens == endpoint.tokens
+        return (await agent.run("Sure?", message_history=first.all_messages())).output
+
+    assert asyncio.run(converse()) == ANSWER
+
+
+def test_structured_output_in_each_sdk(start, endpoint, write_team):
+    endpoint.respond = lambda body: '{"answer": 42}'
+    http = start(write_team({"options": {"response_format": {"type": "json_object"}}}))
+    claude = anthropic.Anthropic(base_url=str(http.base_url), api_key="unused")
+    assert [
+        sdk(http).chat.completions.parse(**ASK, response_format=Result).choices[0].message.parsed,
+        sdk(http).responses.parse(model="gpt-5", input=QUESTION, text_format=Result).output_parsed,
+        claude.messages.parse(**ASK, max_tokens=1024, output_format=Result).parsed_output,
+    ] == [Result(answer=42)] * 3
+
+
+def test_open_webui(start):
+    """It adds its built-in tools to each chat, with no tool_choice, and can be set to either of OpenAI's formats."""
+    http, tool = start(), {"name": "get_current_timestamp", "description": "Now.", "parameters": {"type": "object"}}
+    chat = {"model": http.get("/v1/models").json()["data"][0]["id"], "stream": True}
+    said = {"type": "message", "role": "user", "content": [{"type": "input_text", "text": QUESTION}]}
+    for form, body in (
+        (wire.CHAT, {"messages": ASK["messages"], "tools": [{"type": "function", "function": tool}]}),
+        (wire.RESPONSES, {"input": [said], "tools": [{"type": "function", "strict": False} | tool]}),
+    ):
+        assert form.reply(form.fold(wire.decode(http.post(form.path, json=chat | body).content))).text == ANSWER
