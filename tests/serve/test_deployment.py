@@ -114,8 +114,8 @@ class TestTheCommand:
         assert reply.usage.total_tokens == server.model.tokens
         assert ["I am Ann." in prompt_of(body) for body in server.model.requests] == [True] * 3
         assert server.model.headers[0]["Authorization"] == f"Bearer {MODEL_KEY}"
-        with pytest.raises(openai.BadRequestError, match="tools"):
-            ask(server.client, tools=[{"type": "function", "function": {"name": "f"}}])
+        with pytest.raises(openai.BadRequestError, match="tool_choice"):
+            ask(server.client, tools=[{"type": "function", "function": {"name": "f"}}], tool_choice="required")
         with pytest.raises(openai.AuthenticationError):
             ask(server.client.with_options(api_key="wrong"))
         with pytest.raises(openai.APIStatusError, match=r"413.*4,194,304"):
