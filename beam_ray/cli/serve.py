@@ -1,13 +1,14 @@
-"""`beam-ray serve`: a team behind an OpenAI-compatible endpoint."""
+"""`beam-ray serve`: an app's gateway, or a team behind an OpenAI-compatible endpoint."""
 
 from __future__ import annotations
 
 import signal
 import time
 from contextlib import suppress
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Literal
 
-from typer import Option
+from typer import Argument, Option
 
 from beam_ray.cli import options as o
 from beam_ray.cli.terminal import complain, say
@@ -15,30 +16,36 @@ from beam_ray.core.errors import InputError
 
 
 def serve(
-    team: o.Team,
+    file: Annotated[Path, Argument(help="An app.yaml or team.yaml, or the .json from optimize.", show_default=False)],
     host: Annotated[str, Option(help="Any address but loopback needs an API key.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 takes any free one.")] = 8000,
-    name: Annotated[str | None, Option(help="The model's name, as clients see it.  [default: team]")] = None,
+    runtime: Annotated[Literal["ray", "local"], Option(help="Ray Serve, or this process alone.")] = "ray",
+    record: Annotated[Path | None, Option(help="Add the model calls to this JSONL file, for profile.")] = None,
+    name: Annotated[str | None, Option(help="A team's name, as clients see it.  [default: team]")] = None,
     api_key_env: Annotated[
         str | None, Option(help="The variable with the key that clients must send.  [default: BEAM_RAY_API_KEY]")
     ] = None,
     replicas: Annotated[int | None, Option(help="[default: 1]")] = None,
     max_replicas: Annotated[int | None, Option(help="Scale between --replicas and this many.")] = None,
     max_requests: Annotated[int | None, Option(help="At once per replica; more get a 429.  [default: 256]")] = None,
-    max_body_bytes: Annotated[int | None, Option(help="[default: 4 MiB]")] = None,
-    timeout: Annotated[float | None, Option(help="Seconds for one request.  [default: 600]")] = None,
+    max_body_bytes: Annotated[int | None, Option(help="[default: 32 MiB for an app, 4 MiB for a team]")] = None,
+    timeout: Annotated[
+        float | None, Option(help="Seconds for a team's reply, or a provider's silence.  [default: 600]")
+    ] = None,
     metrics_port: Annotated[int | None, Option(help="Where a Ray that is started here exports metrics.")] = None,
     base_url: o.BaseUrl = None,
     address: o.Address = None,
 ) -> None:
-    """Serve a team as one OpenAI-compatible model. A change to its file rolls out by itself."""
+    """Relay an app's model calls, or serve a team as one model. A change to the file rolls out by itself."""
     from beam_ray.serve.rollout import POLL_SECONDS
     from beam_ray.serve.server import serving
 
     with serving(
-        team=team,
+        file,
         host=host,
         port=port,
+        runtime=runtime,
+        record=record,
         name=name,
         api_key_env=api_key_env,
         replicas=replicas,
@@ -52,12 +59,13 @@ def serve(
     ) as server:
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # being told to stop is how a server ends well
         with suppress(KeyboardInterrupt):
-            say(f"Serving {team} (version {server.rollout.first.version}) at {server.url}/v1. Ctrl-C stops it.")
+            say(f"Serving {file} (version {server.rollout.first.version}) at {server.url}/v1. Ctrl-C stops it.")
             while True:
                 time.sleep(POLL_SECONDS)
                 try:
                     if release := server.rollout.publish_change():
                         say(f"Rolling out version {release.version}.")
                 except InputError as error:
-                    complain(f"The team stays as it was. {error}")
+                    if runtime == "ray":  # a replica in this process prints it itself
+                        complain(f"The {server.rollout.first.noun} stays as it was. {error}")
         complain("Stopping once the requests in flight are answered. Ctrl-C stops at once.")

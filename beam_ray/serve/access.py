@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import asyncio
 import hmac
 import json
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from ipaddress import ip_address
-from typing import Any
+from typing import Any, TypeVar
 
 from starlette.requests import Request
 
 from beam_ray.serve.errors import ApiError
 from beam_ray.serve.settings import KEY_VARIABLE
+
+UPLOAD_SECONDS = 60.0  # for a request's body to arrive
+T = TypeVar("T")
 
 
 def is_loopback(host: str) -> bool:
@@ -42,10 +48,43 @@ def check_caller(request: Request, key: str | None) -> None:
         )
 
 
-async def read_object(request: Request, limit: int) -> dict[str, Any]:
-    # A browser sends this type to another site only after asking it, and we never say yes.
-    if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
-        raise ApiError(415, "unsupported_media_type", "Send JSON, with the header Content-Type: application/json.")
+class Admission:
+    """Load shedding. A request takes its slot only once its body is here, so a stalled upload holds none."""
+
+    def __init__(self, max_requests: int, max_body_bytes: int) -> None:
+        self._max_requests, self._max_body_bytes, self._requests = max_requests, max_body_bytes, 0
+        self._uploads: list[asyncio.Timeout] = []  # oldest first
+
+    @asynccontextmanager
+    async def slot(self, request: Request, read: Callable[[Request, int], Awaitable[T]]) -> AsyncIterator[T]:
+        """Yields the body."""
+        body = await self._upload(request, read) if self._requests < self._max_requests else None
+        if body is None or self._requests >= self._max_requests:
+            raise ApiError(429, "overloaded", "The server is working on as many requests as it may. Try again shortly.")
+        self._requests += 1
+        try:
+            yield body
+        finally:
+            self._requests -= 1
+
+    async def _upload(self, request: Request, read: Callable[[Request, int], Awaitable[T]]) -> T | None:
+        """The body, or None if it was dropped for newer uploads, which bounds their memory."""
+        if len(self._uploads) >= self._max_requests and not (oldest := self._uploads.pop(0)).expired():
+            oldest.reschedule(0)
+        self._uploads.append(deadline := asyncio.timeout(UPLOAD_SECONDS))
+        try:
+            async with deadline:
+                return await read(request, self._max_body_bytes)
+        except TimeoutError:
+            if deadline not in self._uploads:
+                return None
+            raise ApiError(408, "upload_timeout", f"The request's body took over {UPLOAD_SECONDS:g} s.") from None
+        finally:
+            if deadline in self._uploads:
+                self._uploads.remove(deadline)
+
+
+async def read_body(request: Request, limit: int) -> bytes:
     too_large = ApiError(413, "request_too_large", f"The request's body is over the limit of {limit:,} bytes.")
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large
@@ -54,6 +93,14 @@ async def read_object(request: Request, limit: int) -> dict[str, Any]:
         body += chunk
         if len(body) > limit:
             raise too_large
+    return bytes(body)
+
+
+async def read_object(request: Request, limit: int) -> dict[str, Any]:
+    # A browser sends this type to another site only after asking it, and we never say yes.
+    if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+        raise ApiError(415, "unsupported_media_type", "Send JSON, with the header Content-Type: application/json.")
+    body = await read_body(request, limit)
     try:
         document = json.loads(body)
     except (ValueError, RecursionError) as error:

@@ -19,14 +19,13 @@ from beam_ray.core.errors import InputError
 from beam_ray.core.trace import Trace
 from beam_ray.models.wire import CHAT, FORMATS, MESSAGES, RESPONSES, Format
 from beam_ray.programs.team.conversation import conversation_to_task
-from beam_ray.serve.access import check_caller, read_object
+from beam_ray.serve.access import Admission, check_caller, read_object
 from beam_ray.serve.errors import ApiError
 from beam_ray.serve.protocol import OPTIONS, Completion, RunRequest, trace_of, usage_of
 from beam_ray.serve.service import Service
 from beam_ray.serve.settings import ServeSettings
 
 HEARTBEAT = 10.0  # seconds that a stream stays silent, well below the idle limits of proxies
-UPLOAD_SECONDS = 60.0  # for a request's body to arrive
 
 log = logging.getLogger("ray.serve")
 
@@ -40,8 +39,7 @@ class TeamAPI:
         self.service = service
         self._settings, self._key = settings, settings.api_key()
         self._model = {"id": settings.name, "object": "model", "created": int(time.time()), "owned_by": "beam-ray"}
-        self._requests = 0
-        self._uploads: list[asyncio.Timeout] = []  # oldest first
+        self._admission = Admission(settings.max_requests, settings.max_body_bytes)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -87,34 +85,11 @@ class TeamAPI:
         )
 
     async def _admit(self, request: Request, route: Route, stream: Send) -> dict[str, Any] | None:
-        """A request takes its slot only once its body is here, so a stalled upload holds none."""
-        body = await self._upload(request) if self._requests < self._settings.max_requests else None
-        if body is None or self._requests >= self._settings.max_requests:
-            raise ApiError(429, "overloaded", "The server is working on as many requests as it may. Try again shortly.")
-        self._requests += 1
         try:
-            async with asyncio.timeout(self._settings.timeout):
+            async with self._admission.slot(request, read_object) as body, asyncio.timeout(self._settings.timeout):
                 return await route(body, stream)
         except TimeoutError:
             raise ApiError(504, "timeout", f"The team had no answer within {self._settings.timeout:g} s.") from None
-        finally:
-            self._requests -= 1
-
-    async def _upload(self, request: Request) -> dict[str, Any] | None:
-        """The body, or None if it was dropped for newer uploads, which bounds their memory."""
-        if len(self._uploads) >= self._settings.max_requests and not (oldest := self._uploads.pop(0)).expired():
-            oldest.reschedule(0)
-        self._uploads.append(deadline := asyncio.timeout(UPLOAD_SECONDS))
-        try:
-            async with deadline:
-                return await read_object(request, self._settings.max_body_bytes)
-        except TimeoutError:
-            if deadline not in self._uploads:
-                return None
-            raise ApiError(408, "upload_timeout", f"The request's body took over {UPLOAD_SECONDS:g} s.") from None
-        finally:
-            if deadline in self._uploads:
-                self._uploads.remove(deadline)
 
     async def _chat(self, form: Format, body: dict[str, Any], stream: Send) -> dict[str, Any] | None:
         options, request, service = OPTIONS[form].read(body), form.request(body), self.service

@@ -1,33 +1,57 @@
-"""The Serve application: replicas that each run the whole team."""
+"""The application on Ray Serve: replicas that each run the whole team, or relay an app's calls."""
 
 from __future__ import annotations
 
 import asyncio
-import importlib
+import logging
+import pickle
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from ray import serve
+from ray.exceptions import RayError
+from ray.experimental import internal_kv
 from ray.serve.config import BackpressureConfig
+from ray.serve.exceptions import RayServeException
+from starlette.types import ASGIApp
 
+from beam_ray.actors.cluster import connected, is_verbose, muted
 from beam_ray.actors.model import RemoteModel
-from beam_ray.core.errors import InputError
+from beam_ray.actors.serialization import Serialized
+from beam_ray.core.errors import BeamRayError, InputError
 from beam_ray.models.local import LocalLLM
 from beam_ray.models.model import Attempt
-from beam_ray.models.stack import Stack
 from beam_ray.programs.team.node import AgentNode
-from beam_ray.serve.api import TeamAPI, log
 from beam_ray.serve.errors import RETRY_AFTER
 from beam_ray.serve.metrics import Meters
-from beam_ray.serve.rollout import POLL_SECONDS, Release, Rollout
-from beam_ray.serve.service import Service
+from beam_ray.serve.replica import Replica
+from beam_ray.serve.rollout import Release, Rollout, Served
 from beam_ray.serve.settings import ServeSettings
-from beam_ray.utils.loops import in_thread
+
+APPLICATION = "beam-ray"
 
 
-def build_app(args: dict[str, Any]) -> serve.Application:
-    """The builder for `serve run` and `serve deploy`. `args` are those of ServeSettings."""
-    settings = ServeSettings.of(args)
-    return application(settings, Rollout(settings))
+class ClusterRollout(Rollout):
+    """Whoever can see the file publishes it in the cluster's key-value store, and replicas follow the store.
+
+    So a replica that starts while the file is broken, or on a node without it, gets the last good one like the rest.
+    """
+
+    def __init__(self, settings: ServeSettings) -> None:
+        super().__init__(settings)
+        self._key = f"beam-ray/serve/{uuid.uuid4().hex}"
+
+    def latest(self) -> Release:
+        published = internal_kv._internal_kv_get(self._key)
+        return pickle.loads(published) if published else self.first
+
+    def _publish(self, release: Release) -> None:
+        internal_kv._internal_kv_put(self._key, pickle.dumps(release))
+
+    def _pack(self, program: Served) -> Callable[[], Served]:
+        return Serialized(program, "the team").load
 
 
 def application(settings: ServeSettings, rollout: Rollout) -> serve.Application:
@@ -39,8 +63,8 @@ def application(settings: ServeSettings, rollout: Rollout) -> serve.Application:
     # Replicas refuse overload themselves, in OpenAI's shape. Serve's own limits lie beyond that, as a second line.
     beyond = 2 * settings.max_requests + 1024  # those at work, and as many uploads
     return serve.deployment(
-        serve.ingress()(Replica),
-        name="Team",
+        serve.ingress()(ServeReplica),
+        name=rollout.first.noun.title(),
         ray_actor_options={"num_cpus": 0},
         max_ongoing_requests=beyond,
         max_queued_requests=beyond,
@@ -52,38 +76,56 @@ def application(settings: ServeSettings, rollout: Rollout) -> serve.Application:
     ).bind(settings, rollout)
 
 
-class Replica:
+class ServeReplica:
     async def __init__(self, settings: ServeSettings, rollout: Rollout) -> None:  # type: ignore[misc]
-        importlib.import_module("openai")  # or the first request would wait for it
-        self._rollout, self._stack, self._meters = rollout, Stack(), Meters()
-        self._release = rollout.latest()
-        self._api = TeamAPI(settings, self._serve(self._release))
-        self._following = asyncio.create_task(self._follow())
+        self._meters = Meters()
+        self._replica = Replica(settings, rollout, self._reach)
+        self._following = asyncio.create_task(
+            self._replica.follow(lambda: max(1, serve.get_replica_context().world_size))
+        )
 
-    def __serve_build_asgi_app__(self) -> TeamAPI:
-        return self._api
+    def __serve_build_asgi_app__(self) -> ASGIApp:
+        return self._replica.api
 
-    def _serve(self, release: Release) -> Service:
-        return Service(release.team.load(), release.version, self._stack, self._reach)
+    def __del__(self) -> None:
+        if hasattr(self, "_replica"):  # Serve calls this once the requests have drained
+            self._replica.close()
 
     def _reach(self, node: AgentNode) -> Attempt:
         if isinstance(node.llm, LocalLLM):  # all replicas share one copy of the weights, which outlives a rollout
             node.llm.host = RemoteModel(node.llm.checkpoint)
         return self._meters.around(node)
 
-    async def _follow(self) -> None:
-        while True:
-            self._api.service.share_endpoints(max(1, serve.get_replica_context().world_size))
-            await asyncio.sleep(POLL_SECONDS)
-            try:
-                await in_thread(self._take_news)
-            except Exception as error:
-                why = error if isinstance(error, InputError) else type(error).__name__
-                log.error("Version %s stays in service. %s", self._api.service.version, why)
 
-    def _take_news(self) -> None:
-        self._rollout.publish_change()
-        if (release := self._rollout.latest()).version != self._release.version:
-            self._release = release  # first, so that one that fails on this node is not tried for ever
-            self._api.service = self._serve(release)
-            log.info("Serving version %s.", release.version)
+@contextmanager
+def running(app: serve.Application, host: str, port: int, address: str | None, **options: Any) -> Iterator[None]:
+    """`options` go to an embedded cluster."""
+    verbose = is_verbose()
+    logging.getLogger("ray.serve").setLevel(logging.INFO if verbose else logging.ERROR)
+    with connected(address, **options), muted():  # or the controller's orderly exit is printed as a failure
+        if serve.status().proxies:  # it would keep its own host and port, whatever we asked for
+            raise InputError(
+                "Ray Serve already runs on this cluster. Add this file with `serve deploy`, or run `serve shutdown`."
+            )
+        try:
+            _start(app, host, port, verbose)
+            yield
+        finally:
+            # Shutting down would close the proxy on the requests in flight. Deleting waits for them, up to a minute.
+            with suppress(TimeoutError, RayServeException):
+                serve.delete(APPLICATION)
+            serve.shutdown()
+
+
+def _start(app: serve.Application, host: str, port: int, verbose: bool) -> None:
+    logs = {"enable_access_log": verbose}
+    try:
+        serve.start("HeadOnly", {"host": host, "port": port}, logging_config=logs)
+        serve.run(app, name=APPLICATION, logging_config=logs)
+    except (RuntimeError, TimeoutError, RayError) as error:
+        # A replica's own failure is the last line of the traceback in its deployment's status.
+        statuses = [part for app in serve.status().applications.values() for part in app.deployments.values()]
+        why = next((status.message for status in statuses if status.message), str(error)).strip().rpartition("\n")[2]
+        raise BeamRayError(
+            f"the server did not start: {why} (Replicas have the environment and the packages of their Ray node.)"
+        ) from None

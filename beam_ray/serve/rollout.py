@@ -1,33 +1,35 @@
-"""From a changed team file to every replica.
-
-Whoever can see the file checks it and publishes it in the cluster's key-value store, and replicas follow the store.
-So a replica that starts while the file is broken, or on a node without it, gets the last good team like the rest.
-"""
+"""From a changed file to a checked release, which replicas then take up."""
 
 from __future__ import annotations
 
 import hashlib
-import pickle
-import uuid
+from collections.abc import Callable
 from typing import NamedTuple
 
-from ray.experimental import internal_kv
+from pydantic import ValidationError
 
-from beam_ray.actors.serialization import Serialized
 from beam_ray.api.runtime import prepare
 from beam_ray.core.errors import InputError
-from beam_ray.programs.team.storage import load_team, moved_to
+from beam_ray.models.config import LLMConfig
+from beam_ray.programs.app.config import AppConfig, is_app_file, load_app_config
+from beam_ray.programs.app.upstream import Upstreams
+from beam_ray.programs.team.storage import explain, load_team, moved_to
 from beam_ray.programs.team.team import Team
 from beam_ray.serve.service import required_inputs
 from beam_ray.serve.settings import ServeSettings
 
 POLL_SECONDS = 0.5
+Served = Team | AppConfig
 
 
 class Release(NamedTuple):
     version: str  # the start of the file's SHA-256
-    team: Serialized[Team]
-    inputs: frozenset[str]
+    load: Callable[[], Served]
+    inputs: frozenset[str] | None  # an app has none of its own
+
+    @property
+    def noun(self) -> str:
+        return "app" if self.inputs is None else "team"
 
 
 class Rollout:
@@ -35,13 +37,11 @@ class Rollout:
 
     def __init__(self, settings: ServeSettings) -> None:
         self._path, self._base_url = settings.team.absolute(), settings.base_url
-        self._key = f"beam-ray/serve/{uuid.uuid4().hex}"
         self._seen = self._handled = self._stamp()
-        self.first = self._read()
+        self.first = self._latest = self._read()
 
     def latest(self) -> Release:
-        published = internal_kv._internal_kv_get(self._key)
-        return pickle.loads(published) if published else self.first
+        return self._latest
 
     def publish_change(self) -> Release | None:
         """Look at the file once. A broken one raises InputError, once, and nothing is published."""
@@ -51,13 +51,21 @@ class Rollout:
             return None
         self._handled = self._seen
         release = self._read()
-        if added := release.inputs - (self.first.inputs or {"task"}):
+        if release.noun != self.first.noun:
+            raise InputError(f"{self._path}: it no longer describes the {self.first.noun} that clients call.")
+        if added := (release.inputs or frozenset()) - (self.first.inputs or {"task"}):
             raise InputError(
                 f"{self._path}: the prompts now need {{{min(added)}}}, which clients do not send. If that is not a "
                 "misspelling, deploy the team anew."
             )
-        internal_kv._internal_kv_put(self._key, pickle.dumps(release))
+        self._publish(release)
         return release
+
+    def _publish(self, release: Release) -> None:
+        self._latest = release
+
+    def _pack(self, program: Served) -> Callable[[], Served]:
+        return lambda: program
 
     def _stamp(self) -> tuple[int, int] | None:
         try:
@@ -70,14 +78,27 @@ class Rollout:
         try:
             # First: if the file changes meanwhile, an old team must not take the new one's version and keep it out.
             version = hashlib.sha256(self._path.read_bytes() if self._path.is_file() else b"").hexdigest()[:12]
-            team = load_team(self._path)
+            return self._app(version) if is_app_file(self._path) else self._team(version)
         except InputError:
             raise
         except Exception as error:  # it imports the owner's modules, which can raise anything
             raise InputError(f"{self._path}: loading it raised {type(error).__name__}: {error}") from error
+
+    def _app(self, version: str) -> Release:
+        config = load_app_config(self._path)
+        if self._base_url:
+            try:
+                config.llm = LLMConfig(base_url=self._base_url).over(config.llm)
+            except ValidationError as error:
+                raise InputError(f"--base-url: {explain(error)}") from None
+        Upstreams(config).prepare()
+        return Release(version, self._pack(config), None)
+
+    def _team(self, version: str) -> Release:
+        team = load_team(self._path)
         team = moved_to(team, self._base_url) if self._base_url else team
         if "answer" in (inputs := required_inputs(team)):
             raise InputError(f"{self._path}: a prompt asks for {{answer}}, and the label never reaches a prompt.")
-        release = Release(version, Serialized(team, "the team"), inputs)
+        release = Release(version, self._pack(team), inputs)
         prepare(team.nodes_for(team.plan))  # only now, so that no key is in the payload
         return release

@@ -1,34 +1,38 @@
-"""A team served for as long as this process wants it."""
+"""An app or a team, served for as long as this process wants it. Ray is imported only if it is used."""
 
 from __future__ import annotations
 
 import errno
-import logging
 import os
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import ray
-from ray import serve
-from ray.exceptions import RayError
-from ray.serve.exceptions import RayServeException
-
-from beam_ray.actors.cluster import connected, is_verbose, muted
-from beam_ray.core.errors import BeamRayError, InputError
+from beam_ray.api.runtime import on_ray
+from beam_ray.core.errors import InputError
+from beam_ray.gateway.recording import Recorder
+from beam_ray.serve import local
 from beam_ray.serve.access import is_loopback
-from beam_ray.serve.deployment import application
 from beam_ray.serve.rollout import Rollout
 from beam_ray.serve.settings import KEY_VARIABLE, ServeSettings
 
-APPLICATION = "beam-ray"
+if TYPE_CHECKING:
+    from ray.serve import Application
 
 
 class Server(NamedTuple):
     url: str  # without /v1
     rollout: Rollout
+
+
+def build_app(args: dict[str, Any]) -> Application:
+    """The builder for `serve run` and `serve deploy`. `args` are those of ServeSettings."""
+    from beam_ray.serve.deployment import ClusterRollout, application
+
+    settings = ServeSettings.of(args)
+    return application(settings, ClusterRollout(settings))
 
 
 @contextmanager
@@ -37,63 +41,52 @@ def serving(
     host: str = "127.0.0.1",
     port: int = 8000,
     *,
+    runtime: str = "ray",
     address: str | None = None,
     metrics_port: int | None = None,
     **options: Any,
 ) -> Iterator[Server]:
-    """Serve a team file inside the block. `options` are those of ServeSettings, and port 0 takes any free one."""
+    """Serve an app's or a team's file inside the block. `options` are those of ServeSettings; port 0 takes any."""
     settings = ServeSettings.of(options | {"team": team})
     if not (settings.api_key() or is_loopback(host)):
         raise InputError(
             f"--host: other machines can reach {host}, and each request spends your money, so it needs an API key. "
             f"Put one in {KEY_VARIABLE}, or name its variable with --api-key-env."
         )
-    rollout, port = Rollout(settings), _free_port("--port", host, port)
-    export = {"_metrics_export_port": _metrics_port(metrics_port, address)} if metrics_port else {}
-    verbose = is_verbose()
-    logging.getLogger("ray.serve").setLevel(logging.INFO if verbose else logging.ERROR)
-    with connected(address, **export), muted():  # or the controller's orderly exit is printed as a failure
-        if serve.status().proxies:  # it would keep its own host and port, whatever we asked for
-            raise InputError(
-                "Ray Serve already runs on this cluster. Add the team with `serve deploy`, or run `serve shutdown`."
-            )
-        try:
-            _start(application(settings, rollout), host, port, verbose)
-            yield Server(f"http://{f'[{host}]' if ':' in host else host}:{port}", rollout)
-        finally:
-            # Shutting down would close the proxy on the requests in flight. Deleting waits for them, up to a minute.
-            with suppress(TimeoutError, RayServeException):
-                serve.delete(APPLICATION)
-            serve.shutdown()
+    rollout: Rollout
+    with ExitStack() as stack:
+        listener = stack.enter_context(_listen("--port", host, port))
+        port = listener.getsockname()[1]
+        if on_ray(runtime):
+            from beam_ray.serve import deployment
 
-
-def _start(team: serve.Application, host: str, port: int, verbose: bool) -> None:
-    logs = {"enable_access_log": verbose}
-    try:
-        serve.start("HeadOnly", {"host": host, "port": port}, logging_config=logs)
-        serve.run(team, name=APPLICATION, logging_config=logs)
-    except (RuntimeError, TimeoutError, RayError) as error:
-        # A replica's own failure is the last line of the traceback in its deployment's status.
-        statuses = [part for app in serve.status().applications.values() for part in app.deployments.values()]
-        why = next((status.message for status in statuses if status.message), str(error)).strip().rpartition("\n")[2]
-        raise BeamRayError(
-            f"the server did not start: {why} (Replicas have the environment and the packages of their Ray node.)"
-        ) from None
+            listener.close()  # Serve's proxy shares a port with another one in silence, so we asked first
+            rollout = deployment.ClusterRollout(settings)
+            export = {"_metrics_export_port": _metrics_port(metrics_port, address)} if metrics_port else {}
+            if settings.record:
+                Recorder(settings.record).close()  # a bad path is told before Ray starts
+            app = deployment.application(settings, rollout)
+            stack.enter_context(deployment.running(app, host, port, address, **export))
+        else:
+            if address or metrics_port or settings.max_replicas or settings.replicas > 1:
+                raise InputError("--runtime local is one process: replicas, --address and --metrics-port need Ray.")
+            rollout = Rollout(settings)
+            stack.enter_context(local.running(settings, rollout, listener))
+        yield Server(f"http://{f'[{host}]' if ':' in host else host}:{port}", rollout)
 
 
 def _metrics_port(port: int, address: str | None) -> int:
-    if ray.is_initialized() or (address or os.environ.get("RAY_ADDRESS") or "local") != "local":
+    if on_ray(None) or (address or os.environ.get("RAY_ADDRESS") or "local") != "local":
         raise InputError("--metrics-port: a running cluster exports the metrics at a port of its own. Leave it out.")
     if not {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys():
         raise InputError("--metrics-port: Ray shows metrics only to those with its token. Put one in RAY_AUTH_TOKEN.")
-    return _free_port("--metrics-port", "127.0.0.1", port)
+    _listen("--metrics-port", "127.0.0.1", port).close()
+    return port
 
 
-def _free_port(option: str, host: str, port: int) -> int:
-    """Serve's proxy shares a port with another one in silence, so we ask first."""
+def _listen(option: str, host: str, port: int) -> socket.socket:
     try:
-        with socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
-            return probe.getsockname()[1]
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, OverflowError) as error:
         if getattr(error, "errno", None) == errno.EADDRINUSE:
             raise InputError(f"{option}: port {port} is in use. Stop what listens there, or choose another.") from None

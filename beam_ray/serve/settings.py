@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import Field, ValidationError
+from pydantic import AliasChoices, Field, ValidationError
 
 from beam_ray.core.errors import InputError
 from beam_ray.models.config import Settings, VariableName
@@ -17,12 +17,12 @@ KEY_VARIABLE = "BEAM_RAY_API_KEY"
 
 
 class ServeSettings(Settings):
-    team: Path
-    """A team.yaml or team.json. It is read again whenever it changes."""
+    team: Path = Field(validation_alias=AliasChoices("team", "app"))
+    """The file of a team or an app. It is read again whenever it changes."""
     name: str = Field(default="team", min_length=1)
     """The model's name, as clients see it."""
     base_url: str | None = None
-    """Moves the team's models to this endpoint."""
+    """Moves a team's models, or an app's `llm`, to this endpoint."""
     api_key_env: VariableName | None = None
     """The variable that holds the key that clients must send. By default BEAM_RAY_API_KEY, if that is set."""
     replicas: int = Field(default=1, ge=0)
@@ -32,7 +32,9 @@ class ServeSettings(Settings):
     """The requests that one replica works on at once. Any more get a 429."""
     max_body_bytes: int = Field(default=4 << 20, ge=1)
     timeout: float = Field(default=600, gt=0)
-    """Seconds for one request."""
+    """Seconds for one request to a team, or for a provider's silence."""
+    record: Path | None = None
+    """A JSONL file to which the model calls are added."""
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
@@ -44,6 +46,7 @@ class ServeSettings(Settings):
             raise InputError(f"max_replicas: it must be at least replicas, which is {settings.replicas}.")
         if not (settings.replicas or settings.max_replicas):
             raise InputError("replicas: nothing would answer. Ask for one, or set max_replicas to scale up from zero.")
+        settings.record = settings.record and settings.record.absolute()  # a replica has a folder of its own
         return settings
 
     def api_key(self) -> str | None:

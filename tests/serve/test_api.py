@@ -356,7 +356,7 @@ def test_stalled_uploads_keep_nobody_out_and_do_not_pile_up(start):
 
 
 def test_a_stalled_upload_is_given_up(start, monkeypatch):
-    monkeypatch.setattr(api, "UPLOAD_SECONDS", 0.05)
+    monkeypatch.setattr("beam_ray.serve.access.UPLOAD_SECONDS", 0.05)
     with stall(start()) as connection:
         assert b" 408 " in connection.recv(1000)
 

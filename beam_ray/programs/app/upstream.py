@@ -28,7 +28,7 @@ ANTHROPIC_URL, ANTHROPIC_VERSION = "https://api.anthropic.com", "2023-06-01"
 # A list of what may pass, since any other header could hold the client's key, or send a router to another host.
 _FORWARDED = re.compile(
     r"(anthropic|openai|x-stainless)-.*|accept|content-type|content-encoding|user-agent|idempotency-key"
-    r"|traceparent|tracestate|x-client-request-id|x-app|x-title|http-referer"
+    r"|via|traceparent|tracestate|x-client-request-id|x-app|x-title|http-referer"
 )
 _TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=30)  # the caller bounds the rest
 
@@ -102,9 +102,15 @@ class Upstream:
 
     def hide(self, body: bytes) -> bytes:
         """Some servers quote the key in their errors."""
-        for secret in self.secrets.values():
-            body = body.replace(secret.removeprefix("Bearer ").encode(), b"***")
+        for key in self.keys:
+            body = body.replace(key, b"***")
         return body
+
+    @property
+    def keys(self) -> set[bytes]:
+        """Those that have been read. A very short one is a placeholder, and would be found in any text."""
+        read = (secret.removeprefix("Bearer ") for secret in vars(self).get("secrets", {}).values())
+        return {key.encode() for key in read if len(key) >= 6}
 
     @asynccontextmanager
     async def send(

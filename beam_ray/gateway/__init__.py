@@ -1,0 +1,1 @@
+"""A reverse proxy between an app and its providers, which can record the calls."""
