@@ -115,6 +115,7 @@ def agent_worth(report: Report) -> Effects:
     running = {call.rpartition("@")[0] for call in plan.get("calls", ())}
     running = running or {agent["name"] for agent in report["agents"]} - {*plan.get("skipped", ())}
     rows = [_effect(row["name"], row["name"] in running, row) for row in report["worth"]["agents"]]
+    rows = [row for row in rows if not row.name.startswith("(")]  # such as a graph's other nodes, which are never cut
     return _effects(sorted(rows, key=lambda row: -row.estimate), len(rows))
 
 

@@ -8,7 +8,7 @@ import inspect
 import sys
 import uuid
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -30,11 +30,12 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode(errors="surrogatepass")).hexdigest()
 
 
-def fingerprint(thing: Any) -> str:
+def fingerprint(thing: Any, clients: Container[str] = ()) -> str:
     """A hash of its module's source, and of the values that it carries: bound arguments, a closure, attributes.
 
     What cannot be read whole gets a hash that is never given again. Stored replies are filed under the result, so
-    the order and the form in which parts are hashed are a stored format.
+    the order and the form in which parts are hashed are a stored format. Objects of the packages in `clients` count
+    by their address alone, since their connections change with use.
     """
     digest, waiting = hashlib.sha256(), deque([thing])
     seen: dict[int, tuple[int, Any]] = {}  # each part is kept, so that its id is not used again
@@ -43,6 +44,8 @@ def fingerprint(thing: Any) -> str:
         while waiting and len(seen) < MOST_PARTS:
             if isinstance(part := waiting.popleft(), _PLAIN):
                 digest.update(ascii(part).encode() + b",")
+            elif _package(type(part)) in clients:
+                waiting.append(str(getattr(part, "base_url", "")))
             elif id(part) not in seen:
                 seen[id(part)] = len(seen), part
                 waiting += (type(part).__name__, *_inside(part))

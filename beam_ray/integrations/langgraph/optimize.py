@@ -88,7 +88,8 @@ def _by_node(program: GraphProgram, finding: Finding, report: dict[str, Any]) ->
     """The report of any program, and what only a graph's has."""
     nodes = program.app.nodes
     for side, point in ("before", report["original"]), ("after", report["lean"]):
-        used = {role.name: 0.0 for role in program.roles} | report["tokens_by_agent"].get(side, {})
+        running = [role.name for role in program.roles if side == "before" or role.name not in finding.plan.skipped]
+        used = dict.fromkeys(running, 0.0) | report["tokens_by_agent"].get(side, {})
         report[side] = point and {key: point[key] for key in ("score", "tokens", "usd")} | {"tokens_by_node": used}
     report["crashes"] = [
         {"skipped": [name for name in nodes if name in plan.skipped], "error": error[:-1]}

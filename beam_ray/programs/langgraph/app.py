@@ -19,6 +19,7 @@ from beam_ray.programs.langgraph.nodes import MASKS, actions_of, beam_nodes
 from beam_ray.utils.fingerprints import digest, fingerprint
 
 USUAL_OUTPUTS = ("answer", "output", "result", "messages")
+CLIENTS = ("openai", "anthropic", "httpx", "httpx2")
 Output = str | Callable[[Any], Any]
 
 
@@ -38,9 +39,10 @@ class App:
         self._graph = graph.copy({"checkpointer": None, "cache": None})
         self._inputs, self._output = inputs or self._as_state, _checked_output(graph, output)
         self._config, self._context = config or {}, context
-        code = [_code_of(part) for part in (*actions_of(graph), inputs, self._output)]
-        edges = sorted((edge.source, edge.target) for edge in graph.get_graph().edges)
-        self.identity = digest(code, edges, describe([config, context]))
+        parts = *actions_of(graph), inputs, self._output
+        rest = sorted((edge.source, edge.target) for edge in graph.get_graph().edges), describe([config, context])
+        self.identity = digest([_code_of(part, CLIENTS) for part in parts], *rest)
+        self.strict_identity = digest([_code_of(part, ()) for part in parts], *rest)  # changes as its clients are used
 
     async def run(self, row: Mapping[str, Any], skipped: Collection[str], config: RunnableConfig) -> str:
         masks = {"configurable": {MASKS: {name: name not in skipped for name in self.nodes}}}
@@ -77,13 +79,13 @@ def _whole(state: Any) -> Any:
     return state
 
 
-def _code_of(action: Any) -> list[str]:
+def _code_of(action: Any, clients: Collection[str]) -> list[str]:
     """Changes with a node's code and with the prompts and models that it names, so that stored runs do not go stale."""
     if node := getattr(action, "beam_node", None):
-        return [node.id, *_code_of(node.action), *_code_of(node.on_skip)]
+        return [node.id, *_code_of(node.action, clients), *_code_of(node.on_skip, clients)]
     if not inspect.isfunction(action):
-        return [fingerprint(action) if callable(action) else "", describe(action)]
-    code = [fingerprint(action)]
+        return [fingerprint(action, clients) if callable(action) else "", describe(action)]
+    code = [fingerprint(action, clients)]
     with suppress(OSError, ValueError):  # a notebook's module has no source, though its functions have
         names = inspect.getclosurevars(action)
         named = sorted({**names.globals, **names.nonlocals}.items())

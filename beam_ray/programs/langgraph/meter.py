@@ -12,6 +12,7 @@ from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.outputs import LLMResult
+from langchain_core.runnables import ensure_config
 
 from beam_ray.core.errors import BeamRayError, CallFailed, InputError, OutOfTokens, TryAgain
 from beam_ray.core.messages import Reply, Request
@@ -105,6 +106,7 @@ class Meter(BaseCallbackHandler):
         self._pending: set[Future[Any]] = set()
         self.calls: list[tuple[str | None, str | None, str | None, Reply]] = []  # node, model, address and reply
         self.steps, self.most_tokens = 0, math.inf
+        self.steps_with_calls: set[Any] = set()
         self.stopped: Exception | None = None
         self._has_ended = False
 
@@ -139,7 +141,7 @@ class Meter(BaseCallbackHandler):
             if was_cut and call.takes_cap and not call.cap and cap < call.longest:  # as written, it would have gone on
                 caps[call.name] = max(caps.get(call.name, 0), min(GROWTH * cap, call.longest))
             elif isinstance(reply, Reply):
-                self.calls.append((speaking.get(), call.name, call.address, reply))
+                self._record(call.name, call.address, reply)
                 return result
             elif isinstance(reply, TryAgain) and (failures := failures + 1) <= call.retries:
                 await asyncio.sleep(min(LONGEST_PAUSE, backoff(reply, failures)))
@@ -148,7 +150,7 @@ class Meter(BaseCallbackHandler):
 
     async def count(self, reply: Reply) -> None:
         """Charge a call that has been made, and stop unless another would fit."""
-        self.calls.append((speaking.get(), None, None, reply))
+        self._record(None, None, reply)
         cost = self._models.charge(reply.usage)
         if account := self._context.account:
             account.paid = account.paid.plus(cost)
@@ -190,6 +192,10 @@ class Meter(BaseCallbackHandler):
             if not outcome:
                 raise self._stop(error) from None
             return error, outcome[0] if isinstance(outcome[0], Exception) else error
+
+    def _record(self, model: str | None, address: str | None, reply: Reply) -> None:
+        self.calls.append((speaking.get(), model, address, reply))
+        self.steps_with_calls.add(ensure_config().get("metadata", {}).get("langgraph_step"))
 
     def _check(self) -> None:
         if self.stopped or self._has_ended:

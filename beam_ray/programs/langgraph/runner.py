@@ -31,7 +31,7 @@ from beam_ray.programs.team.node import AgentNode
 # A node that ends a loop may be the one that is skipped. Such a run stops at this multiple of the longest full one.
 RUNAWAY = 3
 SILENT_RUNS = 10  # without a token, after which the graph is taken to report none
-Run = dict[str, Any]  # as it is stored: `output` or `crash` and `node`, with `steps` and `calls`
+Run = dict[str, Any]  # as it is stored: `output` or `crash` and `node`, with `steps`, `depth` and `calls`
 
 
 class _Unstored(CallFailed):
@@ -46,6 +46,7 @@ class GraphRunner:
     def __init__(self, app: App, plan: Plan, stack: Stack, llm: LLMConfig, prices: Mapping[str, PriceConfig]) -> None:
         install_hooks()
         self._app, self._plan, self._models = app, plan, Models(stack.ledger, llm, prices)
+        self._store = stack.store
         self._calls = {name: Call(0, number) for number, name in enumerate([*app.nodes, OTHERS])}
         # Stored runs are filed under this node's identity. `complete` takes the place of its function.
         self._stored = stack.wrap(AgentNode(OTHERS, llm=llm, execute_fn=dict).resolved().provider(), self)
@@ -53,7 +54,10 @@ class GraphRunner:
 
     async def run(self, job: Job, account: Account, memo: Any = None) -> Trace:
         skipped = [name for name in self._app.nodes if name in (job.plan or self._plan).skipped]
-        request = Request(state={"graph": self._app.identity, "row": job.inputs, "skipped": skipped})
+        assert self._store
+        # Runs are filed under the strict identity that the graph had when this store first met it.
+        graph = await self._store.remember(self._app.identity, self._app.strict_identity)
+        request = Request(state={"graph": graph, "row": job.inputs, "skipped": skipped})
         sample = min(0, job.sample) if job.deterministic else job.sample
         try:
             run = json.loads(
@@ -63,12 +67,12 @@ class GraphRunner:
             run = failure.run
         except (BudgetExhausted, CallFailed) as error:
             return Trace(None).ended_by(error, "the graph")
-        trace = Trace(run.get("output"), self._turns(run), run["steps"])
+        trace = Trace(run.get("output"), self._turns(run), run.get("depth", run["steps"]))
         if "crash" in run:
             outcome = Outcome.FAILED if run.get("refused") else Outcome.CRASHED
             return trace._replace(outcome=outcome, error=run["crash"], failed_role=run.get("node", "the graph"))
         if job.plan and not skipped:
-            self._learn_limits(trace)
+            self._learn_limits(run["steps"], trace.cost.tokens)
         return trace
 
     async def complete(self, request: Request, context: Context) -> Reply:
@@ -89,7 +93,7 @@ class GraphRunner:
         async with meter.running():
             run = await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(invoke(), _graph_loop(os.getpid())))
         raised = run.pop("error", None)
-        run |= {"steps": meter.steps, "calls": meter.calls}
+        run |= {"steps": meter.steps, "depth": len(meter.steps_with_calls), "calls": meter.calls}
         if error := meter.stopped or raised:  # a node may have caught the stop, and then the output is not the graph's
             failure = endpoint_failure(error, "the graph's model")
             if isinstance(failure, TryAgain | Outage) or (failure and not isinstance(failure, CallFailed)):
@@ -111,10 +115,10 @@ class GraphRunner:
             turns.append(Turn(self._calls[role], role, reply, self._models.price(model, address).uncached(reply.usage)))
         return turns
 
-    def _learn_limits(self, trace: Trace) -> None:
+    def _learn_limits(self, steps: int, tokens: int) -> None:
         self._runs += 1
-        self._most_steps = max(self._most_steps, trace.depth)
-        self._most_tokens = max(self._most_tokens, trace.cost.tokens)
+        self._most_steps = max(self._most_steps, steps)
+        self._most_tokens = max(self._most_tokens, tokens)
         if self._runs >= SILENT_RUNS and not self._most_tokens:
             raise InputError(
                 "the graph reports no tokens, so there is nothing to save and no budget can hold. Call its models "
