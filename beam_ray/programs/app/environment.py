@@ -1,0 +1,32 @@
+"""A worker's environment variables: ours, with the providers' addresses leading to the front and stand-ins for keys."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+
+from beam_ray.models.config import LLMConfig
+
+STAND_IN = "sk-beam-ray-stand-in"
+KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY")
+OTHER_KEYS = ("OPENAI_ADMIN_KEY", "ANTHROPIC_AUTH_TOKEN")
+SHORTEST_SECRET = 8  # a local server's key may be any word
+
+
+def without_keys(models: Iterable[LLMConfig]) -> dict[str, str]:
+    """A copy of a key under another name goes too. The keys of the app's own tools stay."""
+    named = {*KEYS, *(name for llm in models for name in (llm.api_key_env, *llm.headers_env.values()) if name)}
+    values = [os.environ.get(name, "").strip() for name in (*named, *OTHER_KEYS)]
+    secrets = [value for value in values if len(value) >= SHORTEST_SECRET]
+    environment = {name: value for name, value in os.environ.items() if name not in OTHER_KEYS}
+    named |= {name for name, value in environment.items() if any(secret in value for secret in secrets)}
+    direct = ",".join(filter(None, [environment.get("no_proxy") or environment.get("NO_PROXY"), "127.0.0.1"]))
+    defaults = {"OPENAI_AGENTS_DISABLE_TRACING": "1"}  # it would send each run to OpenAI, under the stand-in
+    proxies = {} if direct.startswith("*") else {"no_proxy": direct, "NO_PROXY": direct}
+    return defaults | environment | dict.fromkeys(named, STAND_IN) | proxies
+
+
+def leading_to(url: str) -> dict[str, str]:
+    """The SDKs' own variables, and those that LangChain, LlamaIndex and LiteLLM read first."""
+    openai = dict.fromkeys(("OPENAI_BASE_URL", "OPENAI_API_BASE"), f"{url}/v1")
+    return openai | dict.fromkeys(("ANTHROPIC_BASE_URL", "ANTHROPIC_API_URL", "ANTHROPIC_API_BASE"), url)
