@@ -30,7 +30,14 @@ class DriverActor(ChannelServer):
 def _build(
     program: Serialized[Program], agents: dict[str, tuple[Any, Factory]], budget: Budget, store: Path | None
 ) -> Driver:
-    return Driver(program.load(), budget, store, {name: remote_attempt(*agent) for name, agent in agents.items()})
+    attempts = {name: remote_attempt(*agent) for name, agent in agents.items()}
+    return Driver(program.load().in_actor(_remote_pool), budget, store, attempts)
+
+
+def _remote_pool(spec: Any) -> Any:
+    from beam_ray.actors.worker import RemotePool  # a team's driver need not load an app's server
+
+    return RemotePool(spec)
 
 
 class RemoteDriver:

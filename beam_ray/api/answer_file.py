@@ -12,7 +12,7 @@ from pydantic_core import to_jsonable_python
 
 from beam_ray.core.trace import Job, Trace
 from beam_ray.data.cases import as_text
-from beam_ray.programs.team.team import Team
+from beam_ray.programs.program import Program
 
 COLUMNS = ("task", "output", "prediction", "score", "tokens", "usd", "error", "warnings")
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
@@ -20,9 +20,9 @@ _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 _LINE_BREAKS = re.compile("[\x85\u2028\u2029]")  # JSON allows them, but many readers split lines there
 
 
-def row_of(team: Team, job: Job, answer: Trace) -> dict[str, Any]:
-    warnings = [f"{team.name(turn.call)}: cut at max_tokens" for turn in answer.turns if turn.reply.cut]
-    warnings += [f"{team.name(turn.call)}: usage not reported" for turn in answer.turns if turn.reply.estimated]
+def row_of(program: Program, job: Job, answer: Trace) -> dict[str, Any]:
+    warnings = [f"{program.name_of(turn)}: cut at max_tokens" for turn in answer.turns if turn.reply.cut]
+    warnings += [f"{program.name_of(turn)}: usage not reported" for turn in answer.turns if turn.reply.estimated]
     task = as_text(job.inputs["task"]) if "task" in job.inputs else None
     values = (task, answer.output, answer.prediction, answer.score, answer.cost.tokens, answer.cost.dollars)
     return dict(zip(COLUMNS, (*values, answer.error, warnings), strict=True))

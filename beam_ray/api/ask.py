@@ -11,12 +11,12 @@ from beam_ray.core.errors import InputError
 from beam_ray.core.trace import Job, Trace
 from beam_ray.data.cases import as_text
 from beam_ray.evaluation.executor import Status
-from beam_ray.programs.team.team import Team
+from beam_ray.programs.program import Program
 from beam_ray.utils.loops import run_sync
 
 
-def question(team: Team, task: str, fields: Sequence[str] = ()) -> dict[str, str]:
-    """The inputs for a task and its NAME=VALUE fields, checked against the team's prompts."""
+def question(program: Program, task: str, fields: Sequence[str] = ()) -> dict[str, str]:
+    """The inputs for a task and its NAME=VALUE fields, checked against what the program reads."""
     if not task.strip():
         raise InputError("--task: it is empty. Give the question, in quotes.")
     inputs = {}
@@ -27,14 +27,14 @@ def question(team: Team, task: str, fields: Sequence[str] = ()) -> dict[str, str
         inputs[name] = as_text(value)
     inputs["task"] = as_text(task)
     try:
-        team.check_inputs(inputs)
+        program.check_inputs(inputs)
     except InputError as error:
         raise InputError(f"{error} With --task, give a variable as --field NAME=VALUE.") from None
     return inputs
 
 
 def ask(
-    team: Team,
+    program: Program,
     inputs: dict[str, str],
     *,
     budget_tokens: int | None = None,
@@ -46,7 +46,7 @@ def ask(
     budget = budget_of(settings_from({"budget_tokens": budget_tokens, "budget_usd": budget_usd}))
 
     def by_calls(status: Status) -> Progress:
-        return Progress("answering", status.calls / len(team.plan.turns), status.spent)
+        return Progress("answering", status.calls / (len(program.plan.turns) or status.calls + 1), status.spent)
 
-    with running(team, team.plan, runtime, address, budget=budget, store=None) as driver:
+    with running(program, program.plan, runtime, address, budget=budget, store=None) as driver:
         return run_sync(watched(driver.answer(Job(inputs)), driver, progress, by_calls))

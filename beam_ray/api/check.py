@@ -1,4 +1,4 @@
-"""`check`: try each of a team's models once."""
+"""`check`: try each of a program's models once, and import an app."""
 
 from __future__ import annotations
 
@@ -9,8 +9,15 @@ from typing import NamedTuple
 from beam_ray.api.runtime import prepare
 from beam_ray.core.errors import BeamRayError
 from beam_ray.core.messages import Request
+from beam_ray.models.config import LLMConfig
+from beam_ray.models.stack import Stack
+from beam_ray.models.wire import CHAT, MESSAGES, RESPONSES
+from beam_ray.programs.app.app import App
+from beam_ray.programs.app.calls import probe
+from beam_ray.programs.app.config import EXTERNAL
+from beam_ray.programs.app.upstream import Upstreams
+from beam_ray.programs.program import Program
 from beam_ray.programs.team.node import AgentNode
-from beam_ray.programs.team.team import Team
 from beam_ray.utils.loops import gather, run_sync
 
 # The model keeps its own settings, since those are what is being tried. OpenAI's JSON mode wants the word JSON.
@@ -29,9 +36,9 @@ class Probe(NamedTuple):
     error: str | None = None
 
 
-def probe_models(team: Team) -> list[Probe]:
+def probe_models(program: Program) -> list[Probe]:
     """One attempt, with no retry, for each model, endpoint and key. An execute_fn is never called."""
-    nodes = [node for node in (*team.nodes_for(team.plan), team.judge) if node and not node.execute_fn]
+    nodes = [node for node in program.scored_nodes(program.plan) if not node.execute_fn]
     prepare(nodes)
     users = defaultdict(list)
     for node in nodes:
@@ -52,3 +59,55 @@ async def _probe(nodes: list[AgentNode]) -> Probe:
     except BeamRayError as error:
         return Probe(model, agents, time.perf_counter() - began, error=str(error))
     return Probe(model, agents, time.perf_counter() - began, None if reply.estimated else reply.tokens)
+
+
+def import_app(app: App) -> bool:
+    """In a worker, as a run would. An external app has nothing to import."""
+
+    async def load() -> None:
+        async with (stack := Stack()).closing:
+            await app.start(stack, {}).load()
+
+    if has_code := app.config.app != EXTERNAL:
+        app.prepare()
+        run_sync(load())
+    return has_code
+
+
+def probe_app(app: App) -> list[Probe]:
+    """The models that its file names. The file does not say which route each is for, so one that answers will do."""
+    config, upstreams = app.config, Upstreams(app.config)
+    named = {"llm": [config.llm], "anthropic": [config.anthropic], "models": config.models}
+
+    async def probe_all() -> list[Probe]:
+        listed = ((section, llm) for section, llms in named.items() for llm in llms if llm and llm.model_name)
+        return await gather(*(_probe_routes(upstreams, llm, section) for section, llm in listed))
+
+    return run_sync(probe_all())
+
+
+async def _probe_routes(upstreams: Upstreams, llm: LLMConfig, section: str) -> Probe:
+    name, text = llm.model_name or "", GREETING[1]["content"]
+    chat = {"model": name, "messages": GREETING[1:]}
+    bodies = {
+        CHAT.path: CHAT.capped(chat, llm.max_tokens),
+        RESPONSES.path: RESPONSES.capped({"model": name, "input": text}, llm.max_tokens),
+        MESSAGES.path: MESSAGES.capped(chat, llm.max_tokens),
+    }
+    if "embed" in name:
+        bodies = {"/v1/embeddings": {"model": name, "input": text}}
+    elif section == "anthropic" or name.startswith("claude"):
+        bodies = dict(reversed(bodies.items()))
+    failures: list[Probe] = []
+    first = upstreams.offered(next(iter(bodies)), llm).endpoint
+    for route, body in bodies.items():
+        upstream, began = upstreams.offered(route, llm), time.perf_counter()
+        if upstream.endpoint != first:  # another provider, which the file did not mean
+            continue
+        model = f"{name} at {upstream.endpoint}"
+        try:
+            reply = await probe(upstream, route, body)
+            return Probe(model, [section], time.perf_counter() - began, None if reply.estimated else reply.tokens)
+        except BeamRayError as error:
+            failures.append(Probe(model, [section], time.perf_counter() - began, error=str(error)))
+    return failures[0]

@@ -6,7 +6,7 @@ import hashlib
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard, cast
 
 from pydantic import ValidationError
 
@@ -15,6 +15,7 @@ from beam_ray.core.errors import InputError
 from beam_ray.data.cases import Case, Examples, distinct, label_key, read_cases
 from beam_ray.data.clusters import representatives
 from beam_ray.models.ledger import Budget
+from beam_ray.programs.app.config import is_app_file
 from beam_ray.programs.program import Program
 from beam_ray.programs.settings import OptimizationConfig
 from beam_ray.programs.team.config import BEAMConfig
@@ -32,6 +33,11 @@ DataSource = str | Path | Iterable[Mapping[str, Any]]
 def team_from(source: TeamSource, base_url: str | None = None) -> Team:
     if isinstance(source, BEAMConfig):
         source = Team.build(source)
+    if _is_app(source):
+        raise InputError(
+            f"{source} is an app, and only a team will do here. Apps cannot be searched yet: run, check, compare and "
+            "show take one."
+        )
     team = source.team if isinstance(source, AgentGraph) else source if isinstance(source, Team) else load_team(source)
     return moved_to(team, base_url) if base_url else team
 
@@ -42,6 +48,10 @@ def is_graph(source: object) -> bool:
 
 
 def program_from(source: ProgramSource, base_url: str | None = None, **of_graph: Any) -> Program:
+    if _is_app(source):
+        from beam_ray.programs.app.app import App  # it loads a server, which a team does not need
+
+        return App.load(source, base_url)
     if is_graph(source):
         from beam_ray.programs.langgraph.program import GraphProgram
 
@@ -51,6 +61,10 @@ def program_from(source: ProgramSource, base_url: str | None = None, **of_graph:
         if isinstance(source, Program) and not isinstance(source, Team)
         else team_from(cast(TeamSource, source), base_url)
     )
+
+
+def _is_app(source: object) -> TypeGuard[str | Path]:
+    return isinstance(source, str | os.PathLike) and is_app_file(Path(source))
 
 
 def settings_from(given: Mapping[str, Any], team: Team | None = None) -> OptimizationConfig:

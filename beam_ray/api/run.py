@@ -12,12 +12,12 @@ from beam_ray.api.answer_file import row_of, row_writer
 from beam_ray.api.batch import answer_all
 from beam_ray.api.inputs import (
     DataSource,
+    ProgramSource,
     Rows,
-    TeamSource,
     budget_of,
     paths_among,
+    program_from,
     settings_from,
-    team_from,
 )
 from beam_ray.api.progress import Progress, Watcher, watched
 from beam_ray.api.runtime import running
@@ -26,6 +26,7 @@ from beam_ray.core.errors import InputError
 from beam_ray.core.trace import Job, Trace
 from beam_ray.core.usage import Cost
 from beam_ray.evaluation.executor import Status
+from beam_ray.programs.team.team import Team
 from beam_ray.search.driver import Driver
 from beam_ray.utils.files import replacing
 from beam_ray.utils.fingerprints import digest
@@ -58,7 +59,7 @@ class RunSummary:
 
 
 def run(
-    team: TeamSource,
+    team: ProgramSource,
     data: DataSource,
     out: str | Path,
     *,
@@ -72,15 +73,16 @@ def run(
     progress: Watcher | None = None,
 ) -> RunSummary:
     """Write a line to `out` for each row, in order. Replies are kept in `<out>.store`, for a second run."""
-    loaded, out, summary = team_from(team, base_url), Path(out), RunSummary()
+    loaded, out, summary = program_from(team, base_url), Path(out), RunSummary()
     budget = budget_of(settings_from({"budget_tokens": budget_tokens, "budget_usd": budget_usd}))
     rows = Rows(loaded, data, task_field, answer_field)
     if out.exists() and not out.is_file():
         raise InputError(f"--out: {out} is not a file. Name one, such as answers.jsonl.")
+    loaded.prepare()
     nodes = loaded.scored_nodes(loaded.plan)
-    signature = digest(
-        rows.signature, loaded.plan.to_json([role.name for role in loaded.roles]), [node.signature for node in nodes]
-    )
+    plan = loaded.plan.to_json([role.name for role in loaded.roles])
+    code = [node.signature for node in nodes] if isinstance(loaded, Team) else loaded.fingerprint
+    signature = digest(rows.signature, plan, code)
 
     def count(answer: Trace) -> None:
         summary.rows += 1

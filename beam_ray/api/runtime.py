@@ -104,6 +104,7 @@ def running(
 ) -> Iterator[Driver]:
     """A driver for this plan or parts of it. A cluster that it started or joined is left at the end."""
     nodes = program.scored_nodes(plan) if store else program.nodes_for(plan)
+    program.prepare()
     prepare(nodes, need_prices=budget.usd is not None)  # before Ray takes seconds to start
     remote = on_ray(runtime or ("ray" if address else None)) and program.runs_on_ray
     with ExitStack() as stack:
@@ -111,4 +112,8 @@ def running(
             from beam_ray.actors.cluster import connected
 
             stack.enter_context(connected(address))
-        yield stack.enter_context(closing(Runtime(program, nodes, "ray" if remote else "local", budget, store))).driver
+            yield stack.enter_context(closing(Runtime(program, nodes, "ray", budget, store))).driver
+        else:
+            driver = Driver(program, budget, store)
+            stack.callback(lambda: run_sync(driver.close()))
+            yield driver

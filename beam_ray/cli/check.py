@@ -17,31 +17,40 @@ if TYPE_CHECKING:
 
 
 def check(
-    team: o.Team,
-    data: Annotated[Path | None, Option(help="Check this file of tasks against the team too.")] = None,
+    team: o.Program,
+    data: Annotated[Path | None, Option(help="Check this file of tasks against it too.")] = None,
     offline: Annotated[
         bool, Option("--offline", help="Check the files alone: no key is needed, and no model is called.")
     ] = False,
     *,
     source: o.SourceOptions,
 ) -> None:
-    """Validate a team and its data, and try each model once."""
+    """Validate a team or an app and its data, and try each model once."""
     from beam_ray.api import inputs
-    from beam_ray.api.check import probe_models
+    from beam_ray.api.check import import_app, probe_app, probe_models
     from beam_ray.api.optimize import caveats
+    from beam_ray.programs.app.app import App
+    from beam_ray.programs.team.team import Team
 
-    loaded = inputs.team_from(team, source.base_url)
+    loaded = inputs.program_from(team, source.base_url)
     say(f"ok      {team}: {loaded.describe(loaded.plan)}")
-    if idle := [node.id for agent, node in enumerate(loaded.members) if agent not in loaded.base.agents]:
+    members = loaded.members if isinstance(loaded, Team) else ()
+    if idle := [node.id for agent, node in enumerate(members) if agent not in loaded.base.agents]:
         say(f"note    never called, as no reply of theirs reaches the decision: {', '.join(idle)}")
     if data:
         examples = inputs.examples_for(loaded, data, source.task_field, source.answer_field)
         say(*_of_data(data, examples, loaded.scorer.name if loaded.scorer else "judge"))
-        for caveat in caveats(loaded, examples, inputs.settings_from({}, loaded)):
+        for caveat in caveats(loaded, examples, inputs.settings_from({}, loaded)) if isinstance(loaded, Team) else ():
             say(f"note    {caveat}")
     if offline:
         return
-    probes = probe_models(loaded)
+    probes = []
+    if isinstance(loaded, App):
+        if import_app(loaded):
+            say(f"ok      {loaded.config.app}: imported in a worker, and not run")
+        if not (probes := probe_app(loaded)):
+            say("note    the file names no model, so none was tried. `beam-ray run --task` tries the app's own")
+    probes += probe_models(loaded)
     for probe in probes:
         say(_of_probe(probe))
     if failed := sum(probe.error is not None for probe in probes):
@@ -51,7 +60,7 @@ def check(
 def _of_data(path: Path, examples: Examples, scorer: str) -> list[str]:
     is_labelled = examples.cases[0].answer is not None
     notes = {
-        "no row has an answer, so a search measures agreement with the team as written": not is_labelled,
+        "no row has an answer, so a search measures agreement with it as written": not is_labelled,
         f"{examples.duplicates:,} rows repeat another, and a search counts them once": examples.duplicates,
         f"{examples.unlabelled:,} rows have no answer, and a search leaves them out": examples.unlabelled,
     }

@@ -12,8 +12,8 @@ from beam_ray.cli.terminal import presumed_note, progress_display, say
 
 
 def compare(
-    a: Annotated[Path, Argument(help="The team to measure against.", show_default=False)],
-    b: Annotated[Path, Argument(help="The team to check.", show_default=False)],
+    a: Annotated[Path, Argument(help="The team or app to measure against.", show_default=False)],
+    b: Annotated[Path, Argument(help="The team or app to check.", show_default=False)],
     data: o.Data,
     out: Annotated[
         Path | None, Option(help="A folder for comparison.json and the replies. The same one resumes.")
@@ -24,7 +24,7 @@ def compare(
     source: o.SourceOptions,
     placement: o.RuntimeOptions,
 ) -> None:
-    """Test whether team B is as good as team A."""
+    """Test whether B is as good as A."""
     from beam_ray.api import compare as command
 
     with progress_display() as progress:

@@ -14,6 +14,7 @@ from typer import Argument, Option
 SOME_ROWS_FAILED = 3
 
 Team = Annotated[Path, Argument(help="A team.yaml, or a team.json from optimize.", show_default=False)]
+Program = Annotated[Path, Argument(help="A team.yaml, an app.yaml, or a team.json from optimize.", show_default=False)]
 Data = Annotated[Path, Option(help="JSONL, JSON, CSV, TSV or Parquet, with task and optionally answer.")]
 Folder = Annotated[Path, Option(help="The folder for the results and the replies. The same one resumes.")]
 MaxLoss = Annotated[float | None, Option(help="The loss, in points, that the evidence must rule out.  [default: 5]")]

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def run(
-    team: o.Team,
+    team: o.Program,
     data: Annotated[Path | None, Option(help="A file of tasks: JSONL, JSON, CSV, TSV or Parquet.")] = None,
     out: Annotated[
         Path | None,
@@ -46,13 +46,20 @@ def run(
 
     from beam_ray.api import ask, estimate, inputs
     from beam_ray.api import run as command
+    from beam_ray.programs.team.team import Team
 
-    loaded = inputs.team_from(team, source.base_url)
+    loaded = inputs.program_from(team, source.base_url)
     question = {} if task is None else ask.question(loaded, sys.stdin.read() if task == "-" else task, field or ())
     how = o.values(budget, placement)
     if dry_run:
         rows = inputs.Rows(loaded, data or [question], source.task_field, source.answer_field)
-        say(*summary_of_estimate(estimate.estimate(loaded, loaded.plan, rows)))
+        if isinstance(loaded, Team):
+            return say(*summary_of_estimate(estimate.estimate(loaded, loaded.plan, rows)))
+        say(
+            f"One pass runs the app {rows.count:,} time{'s' * (rows.count != 1)}, and its tools really run.",
+            "Only running it shows what it costs. Give a small --budget-usd: a run with more goes on from there.",
+            "The app was not run, and no model was called.",
+        )
     elif data:
         out = out or Path("answers.jsonl")
         with progress_display() as progress:

@@ -11,11 +11,15 @@ from beam_ray.cli.terminal import say
 
 
 def show(
-    team: o.Team, mermaid: Annotated[bool, Option("--mermaid", help="Write a Mermaid flowchart.")] = False
+    team: o.Program, mermaid: Annotated[bool, Option("--mermaid", help="Write a Mermaid flowchart.")] = False
 ) -> None:
     """Print the plan: who runs, and who reads whom."""
+    from beam_ray.programs.app.config import is_app_file, load_app_config
     from beam_ray.programs.team.storage import load_team
+    from beam_ray.report.app_outline import app_flowchart, app_outline
     from beam_ray.report.mermaid import flowchart
     from beam_ray.report.outline import outline
 
+    if is_app_file(team):
+        return say(*(app_flowchart if mermaid else app_outline)(load_app_config(team)))
     say(*(flowchart if mermaid else outline)(load_team(team)))

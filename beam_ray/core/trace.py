@@ -32,6 +32,7 @@ class Turn(NamedTuple):
     reply: Reply
     cost: Cost  # at the list price, whether or not the reply was a stored one
     seconds: float = 0.0
+    sent: Any = None  # an app's HttpRequest, with the route and the body that it wrote
 
 
 class Outcome(StrEnum):

@@ -37,7 +37,8 @@ class Budgeted:
         self._least = Usage(max(self._least.input, usage.input), max(self._least.output, usage.output))
 
     async def _pay(self, request: Request, context: Context) -> Reply:
-        provider, bound = self._provider, most_usage(request, self._provider.settings)
+        provider = self._provider
+        bound = provider.most(request) if provider.most else most_usage(request, provider.settings)
         if self._least.input or self._least.output:
             bound = Usage(max(bound.input, self._least.input), max(bound.output, self._least.output))
         # Most functions are free. The ledger stops at one that is not and has no price.

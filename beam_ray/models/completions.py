@@ -98,6 +98,10 @@ def is_answer(body: dict[str, Any]) -> bool:
     return not choice.refusal and choice.finish not in (*_BROKEN_OFF, "none")
 
 
+def is_refusal(body: dict[str, Any]) -> bool:
+    return bool((choice := _Choice.first(body)) and choice.refusal)
+
+
 def answer_in(content: str, cut: bool, billed: Billed) -> str:
     """What a model wrote, less its thinking. To have written nothing else is a failure."""
     if (text := without_thinking(content)).strip():

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import NamedTuple, Protocol
 
 from beam_ray.core.messages import Reply, Request
-from beam_ray.core.usage import Cost
+from beam_ray.core.usage import Cost, Usage
 from beam_ray.models.config import LLMConfig
 from beam_ray.models.prices import Price, price_of
 
@@ -46,6 +46,7 @@ class Provider:
     is_capped: bool = True  # no reply passes max_tokens
     is_function: bool = False  # the user's code: it may have side effects, and is free until it reports a token
     takes_max_tokens: bool = False  # a request may set a cap of its own
+    most: Callable[[Request], Usage] | None = None  # to reserve, where a request's length does not bound it
 
     @cached_property
     def price(self) -> Price:

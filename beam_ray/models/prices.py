@@ -124,6 +124,8 @@ def _listed(model_name: str, address: str | None, service_tier: str, period: int
     except LookupError:
         return ()
     prices = {name: price for name, price in vars(listed).items() if price is not None}
+    if "embed" in model_name:
+        prices.setdefault("output_mtok", 0)
     if "input_mtok" not in prices or "output_mtok" not in prices:
         return ()
     read, written = prices["input_mtok"], prices["output_mtok"]

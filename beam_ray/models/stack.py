@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from contextlib import AsyncExitStack
 
 from beam_ray.models.budgeted import Budgeted
 from beam_ray.models.extended import Extended
@@ -27,6 +28,7 @@ class Stack:
         self.limiters: dict[str, Limiter] = {}  # these three go by endpoint
         self._breakers: defaultdict[str, Breaker] = defaultdict(Breaker)
         self._answering: set[str] = set()
+        self.closing = AsyncExitStack()  # what a program has started, and must end with the stack
 
     def wrap(self, provider: Provider, budgeted: Model | None = None) -> Model:
         """Replayed(Retried(Limited(Guarded(Extended(Budgeted(provider)))))). `budgeted` pays for itself."""

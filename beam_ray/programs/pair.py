@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, Self
 
 from beam_ray.core.errors import InputError
@@ -61,6 +61,10 @@ class Pair(Program):
         first, second = (side.fields for side in self._sides.values())
         return None if first is None or second is None else first | second
 
+    def prepare(self) -> None:
+        for side in self._sides.values():
+            side.prepare()
+
     def check_inputs(self, given: Collection[str]) -> None:
         for side in self._sides.values():
             side.check_inputs(given)
@@ -73,6 +77,9 @@ class Pair(Program):
 
     def portable(self) -> Self:
         return type(self)(*(side.portable() for side in self._sides.values()))
+
+    def in_actor(self, host: Callable[[Any], Any]) -> Self:
+        return type(self)(*(side.in_actor(host) for side in self._sides.values()))
 
 
 class _Sides(Space):

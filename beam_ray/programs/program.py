@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from beam_ray.core.plan import DECIDER_ID, DECISION, Call, Plan
-from beam_ray.core.trace import Job, Trace
+from beam_ray.core.trace import Job, Trace, Turn
 
 if TYPE_CHECKING:
     from beam_ray.data.scorers import Scorer
@@ -53,6 +53,11 @@ class Program(ABC):
     def roles(self) -> list[Role]: ...
 
     @property
+    def fingerprint(self) -> str:
+        """It changes with whatever decides its answers, apart from the plan."""
+        return ""
+
+    @property
     def rounds(self) -> int:
         return 1
 
@@ -60,6 +65,9 @@ class Program(ABC):
     def fields(self) -> frozenset[str] | None:
         """The inputs that it reads, or None if it may read any."""
         return None
+
+    def prepare(self) -> None:  # noqa: B027
+        """Refuse what cannot run, or lacks a key that no node of its reads, before anything starts."""
 
     def check_inputs(self, given: Collection[str]) -> None:  # noqa: B027
         """Refuse a row that lacks what it reads, before any call."""
@@ -75,6 +83,10 @@ class Program(ABC):
         """What an actor needs of it."""
         return self
 
+    def in_actor(self, host: Callable[[Any], Any]) -> Self:
+        """As the driver actor runs it. `host` puts an app's workers on the cluster."""
+        return self
+
     def extract(self, output: str) -> str | None:
         return self.scorer.extract(output) if self.scorer and self.scorer.extract else None
 
@@ -83,6 +95,9 @@ class Program(ABC):
         if call == DECISION:
             return DECIDER_ID
         return self.roles[call.agent].name + (f"@{call.round + 1}" if self.rounds > 1 else "")
+
+    def name_of(self, turn: Turn) -> str:
+        return self.name(turn.call)
 
     def describe(self, plan: Plan) -> str:
         return f"every call but those of {', '.join(sorted(plan.skipped))}" if plan.skipped else "every call"

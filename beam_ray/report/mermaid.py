@@ -15,7 +15,7 @@ def flowchart(team: Team) -> list[str]:
         lines.append(f'  subgraph round{number + 1}["Round {number + 1}"]')
         for call in (call for call in sorted(plan.reads) if call.round == number):
             lines.append(
-                f'    {_id(call)}["{_text(team.node(call).id)}"]{"" if call in plan.certain else ":::ifNeeded"}'
+                f'    {_id(call)}["{label(team.node(call).id)}"]{"" if call in plan.certain else ":::ifNeeded"}'
             )
         lines.append("  end")
     stop = f", or a lead of {plan.stop.lead}" if plan.stop else ""
@@ -33,6 +33,6 @@ def _id(call: Call) -> str:
     return "decision" if call == DECISION else f"r{call.round + 1}a{call.agent + 1}"
 
 
-def _text(name: str) -> str:
+def label(name: str) -> str:
     """Mermaid reads HTML and Markdown in a label, but not in an entity code. An underscore within a word is safe."""
     return re.sub(r"[^\w ]|(?<![^\W_])_|_(?![^\W_])", lambda found: f"#{ord(found[0])};", name)

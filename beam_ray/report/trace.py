@@ -5,11 +5,28 @@ from __future__ import annotations
 import textwrap
 
 from beam_ray.core.trace import Trace
+from beam_ray.programs.program import Program
 from beam_ray.programs.team.team import Team
 from beam_ray.report.summary import money
 
 
-def who_said_what(team: Team, answer: Trace) -> list[str]:
+def who_said_what(program: Program, answer: Trace) -> list[str]:
+    lines = _of_team(program, answer) if isinstance(program, Team) else _of_calls(answer)
+    return lines if answer.output is None else [*lines, f"The {program.noun}'s answer:"]
+
+
+def _of_calls(answer: Trace) -> list[str]:
+    """In the order in which they were made."""
+    lines = []
+    for _, role, reply, _, seconds, _ in answer.turns:
+        tools = [call.get("function") or {} for call in reply.tool_calls]
+        said = [reply.text.strip(), *(f"calls {tool.get('name')}({tool.get('arguments')})" for tool in tools)]
+        lines.append(f"{role} ({reply.tokens:,} tokens, {seconds:.1f} s)")
+        lines += [*(textwrap.indent(text, "    ") for text in said if text), ""]
+    return lines
+
+
+def _of_team(team: Team, answer: Trace) -> list[str]:
     """Each turn, after those that it read. Replies are indented, so that none can pass for another's heading."""
     turns, lines = {turn.call: turn for turn in answer.turns}, []
     for call, reads in team.plan.turns.items():
@@ -19,14 +36,14 @@ def who_said_what(team: Team, answer: Trace) -> list[str]:
             lines += [textwrap.indent(turn.reply.text.strip(), "    "), ""]
     if skipped := [team.name(call) for call in team.plan.turns if call not in turns]:
         lines += [f"{'No reply from' if answer.error else 'Not needed'}: {', '.join(skipped)}", ""]
-    return lines if answer.output is None else [*lines, "The team's answer:"]
+    return lines
 
 
-def receipt(team: Team, answer: Trace) -> list[str]:
+def receipt(program: Program, answer: Trace) -> list[str]:
     calls = len(answer.turns)
     lines = [f"{calls} call{'s' * (calls != 1)}, {money(answer.paid.tokens, answer.paid.dollars)}."]
-    if cut := [team.name(turn.call) for turn in answer.turns if turn.reply.cut]:
+    if cut := [program.name_of(turn) for turn in answer.turns if turn.reply.cut]:
         lines.append(f"Note: cut at max_tokens: {', '.join(cut)}.")
-    if unmetered := dict.fromkeys(team.node(turn.call).id for turn in answer.turns if turn.reply.estimated):
+    if unmetered := dict.fromkeys(turn.role for turn in answer.turns if turn.reply.estimated):
         lines.append(f"Note: {', '.join(unmetered)} did not report usage, so the most that it can be is presumed.")
     return lines

@@ -28,6 +28,7 @@ class Driver(Executor):
         super().__init__(program, Stack(budget, Store(store) if store else None), attempts)
 
     async def close(self) -> None:
+        await self.stack.closing.aclose()
         if self.stack.store:
             self.stack.store.close()
 

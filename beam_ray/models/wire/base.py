@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from beam_ray.core.messages import Messages, Reply, Request
-from beam_ray.models.completions import as_reply, is_answer
+from beam_ray.models.completions import as_reply, is_answer, is_refusal
 
 Body = dict[str, Any]
 
@@ -35,6 +35,9 @@ class Format(ABC):
     def answered(self, body: Body) -> bool:
         """False for an error, a refusal, or a stream that broke off."""
         return is_answer(self._completion(body))
+
+    def refused(self, body: Body) -> bool:
+        return is_refusal(self._completion(body))
 
     @abstractmethod
     def response(self, reply: Reply, model: str, id: str, created: int = 0) -> Body:

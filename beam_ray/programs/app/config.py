@@ -50,6 +50,10 @@ class AppConfig(Settings):
     """number, math, choice, exact, contains, f1, judge, or module:function."""
     judge: JudgeConfig | None = None
     """The model and rubric of the judge scorer."""
+    timeout: float = Field(default=300, gt=0)
+    """Seconds that its function may go with no call in flight and no answer, before it counts as hung."""
+    workers: int | None = Field(default=None, ge=1, le=200)
+    """Processes that run it, a case at a time each. By default as many as fit into memory, up to 32 on a machine."""
     optimization: OptimizationConfig = Field(default_factory=OptimizationConfig)
 
     @field_validator("app")

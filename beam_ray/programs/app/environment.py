@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable
 
 from beam_ray.models.config import LLMConfig
+from beam_ray.models.openai import key_variable_of
 
 STAND_IN = "sk-beam-ray-stand-in"
 KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY")
@@ -13,9 +14,14 @@ OTHER_KEYS = ("OPENAI_ADMIN_KEY", "ANTHROPIC_AUTH_TOKEN")
 SHORTEST_SECRET = 8  # a local server's key may be any word
 
 
+def for_upstreams(models: Iterable[LLMConfig]) -> dict[str, str | None]:
+    """The variables that say where an app's calls go, and with which keys."""
+    return {name: os.environ.get(name) for name in (*_key_names(models), "OPENAI_BASE_URL", "ANTHROPIC_BASE_URL")}
+
+
 def without_keys(models: Iterable[LLMConfig]) -> dict[str, str]:
     """A copy of a key under another name goes too. The keys of the app's own tools stay."""
-    named = {*KEYS, *(name for llm in models for name in (llm.api_key_env, *llm.headers_env.values()) if name)}
+    named = _key_names(models)
     values = [os.environ.get(name, "").strip() for name in (*named, *OTHER_KEYS)]
     secrets = [value for value in values if len(value) >= SHORTEST_SECRET]
     environment = {name: value for name, value in os.environ.items() if name not in OTHER_KEYS}
@@ -24,6 +30,11 @@ def without_keys(models: Iterable[LLMConfig]) -> dict[str, str]:
     defaults = {"OPENAI_AGENTS_DISABLE_TRACING": "1"}  # it would send each run to OpenAI, under the stand-in
     proxies = {} if direct.startswith("*") else {"no_proxy": direct, "NO_PROXY": direct}
     return defaults | environment | dict.fromkeys(named, STAND_IN) | proxies
+
+
+def _key_names(models: Iterable[LLMConfig]) -> set[str]:
+    named = ((key_variable_of(llm), *llm.headers_env.values()) for llm in models)
+    return {*KEYS, *(name for names in named for name in names if name)}
 
 
 def leading_to(url: str) -> dict[str, str]:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Protocol
 
 import psutil
 
+from beam_ray.core.errors import Outage
 from beam_ray.programs.app.environment import leading_to
 from beam_ray.programs.app.forkserver import ForkServer
 from beam_ray.programs.app.front import Front, HttpRequest, HttpResponse
@@ -115,6 +116,8 @@ class Pool:
 
     async def next_event(self, run: int) -> Asked | Ending:
         """The Ending is the last."""
+        if run not in self._runs:
+            raise Outage("the pool of workers was lost")
         return await self._runs[run].events.get()
 
     async def respond(self, run: int, number: int, response: HttpResponse) -> None:
@@ -158,7 +161,9 @@ class Pool:
                 await in_thread(worker.connection.send, inputs)
                 ending = await run.receive(worker.connection, spec.timeout)
         except TimeoutError:
-            ending = Ending(error=f"it hung: no call and no answer for {spec.timeout:g} s. If it needs more, raise timeout")
+            ending = Ending(
+                error=f"it hung: no call and no answer for {spec.timeout:g} s. If it needs more, raise timeout"
+            )
         except (EOFError, OSError):
             pass
         finally:
@@ -179,7 +184,9 @@ class Pool:
             cure = "Write it as module:function, with the module in that folder or installed"
             if self._imports:
                 cure = "It worked before. If only one process at a time can import it, set workers: 1"
-            return Ending(error=f"app: cannot import {spec.target} from {spec.folder}: {imported.error}. {cure}.", is_fatal=True)
+            return Ending(
+                error=f"app: cannot import {spec.target} from {spec.folder}: {imported.error}. {cure}.", is_fatal=True
+            )
         run.at_import, self._imports = False, self._imports or imported
         with suppress(psutil.Error):
             own = GROWTH * psutil.Process(worker.pid).memory_full_info().uss

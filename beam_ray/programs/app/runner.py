@@ -1,0 +1,208 @@
+"""Runs an app: its function answers a case on a worker, and each call that it makes there becomes a turn."""
+
+from __future__ import annotations
+
+import asyncio
+import hashlib
+import itertools
+import json
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from contextlib import AsyncExitStack, suppress
+from typing import Any
+
+from beam_ray.core.errors import BeamRayError, BudgetExhausted, CallFailed, EndpointError, InputError, Outage, TryAgain
+from beam_ray.core.plan import Call
+from beam_ray.core.trace import Job, Trace, Turn
+from beam_ray.models.model import Account, Context
+from beam_ray.models.wire import CHAT, MESSAGES
+from beam_ray.programs.app.calls import Caller, ModelCall, Models
+from beam_ray.programs.app.front import HttpResponse
+from beam_ray.programs.app.pool import Asked, Host
+from beam_ray.programs.app.roles import RoleFinder
+from beam_ray.programs.app.upstream import is_anthropic
+from beam_ray.programs.app.worker import Ending
+
+APP_ID, IMPORT, ROLE_HEADER = "(app)", "(import)", "x-beam-ray-role"
+MAX_CALLS = 2000  # in one run; more are a loop with no end
+LAST_WORDS = 5.0  # seconds that an app gets to end a run that can no longer count
+ATTEMPTS = 3  # at a run whose host is lost
+
+
+class AppRunner:
+    def __init__(self, host: Host, models: Models, roles: RoleFinder, endpoints: Collection[str]) -> None:
+        """`endpoints` are the host:port of providers, which the app must not reach by itself."""
+        self._host, self._models, self._roles, self._endpoints = host, models, roles, endpoints
+        self._numbers, self._alone = itertools.count(), asyncio.Lock()
+        self._has_called, self._bypass = False, ""
+
+    async def __call__(self, job: Job, account: Account, memo: Any = None) -> Trace:
+        async with AsyncExitStack() as alone:
+
+            async def on_call() -> None:
+                self._has_called = True
+                await alone.aclose()
+
+            if not self._has_called:  # an app that goes around us spends outside the budget, so it gets one run
+                await alone.enter_async_context(self._alone)
+                if self._has_called:
+                    await alone.aclose()
+            if self._bypass:
+                raise InputError(self._bypass)
+            run, ending = await self._run(job, job.inputs, account, on_call)
+            trace = run.trace(ending)
+            self._check_route(ending)
+            return trace
+
+    async def load(self) -> None:
+        """Import the app on a worker, and raise what goes wrong."""
+        run, ending = await self._run(Job({}), None, Account(), None)
+        if error := run.trace(ending).error:
+            raise BeamRayError(error)
+
+    async def _run(
+        self,
+        job: Job,
+        inputs: Mapping[str, Any] | None,
+        account: Account,
+        on_call: Callable[[], Awaitable[None]] | None,
+    ) -> tuple[_Run, Ending]:
+        for _ in range(ATTEMPTS):
+            run = _Run(job, account, self._models, self._models, self._roles)
+            try:
+                return run, await self._attend(run, inputs, on_call)
+            except Outage as lost:
+                run.failure = lost, APP_ID
+        return run, Ending()
+
+    async def _attend(
+        self, run: _Run, inputs: Mapping[str, Any] | None, on_call: Callable[[], Awaitable[None]] | None
+    ) -> Ending:
+        host, number, serving = self._host, next(self._numbers), []
+
+        async def serve(asked: Asked) -> None:
+            response = await run.answer(asked)
+            if run.failure and not limit.expired() and limit.when() is None and not ended:
+                limit.reschedule(asyncio.get_running_loop().time() + LAST_WORDS)
+            with suppress(Outage):  # the next event tells of it
+                await host.respond(number, asked.number, response)
+
+        ended, event = False, Ending()
+        try:
+            try:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(None) as limit:
+                        await host.start(number, inputs)
+                        while isinstance(event := await host.next_event(number), Asked):
+                            if len(serving) >= MAX_CALLS:
+                                return Ending(error=f"it made {MAX_CALLS:,} calls without an answer")
+                            serving.append(asyncio.create_task(serve(event)))
+                            if on_call and not event.at_import:
+                                await on_call()
+                return event if isinstance(event, Ending) else Ending()
+            except asyncio.CancelledError:
+                for task in serving:
+                    task.cancel()
+                raise
+            finally:
+                ended = True
+                with suppress(BeamRayError):
+                    await host.stop(number)
+        finally:
+            await asyncio.gather(*serving)  # calls that the app did not wait for are paid for too, by this case
+
+    def _check_route(self, ending: Ending) -> None:
+        cure = (
+            "Let its clients take their address from OPENAI_BASE_URL or ANTHROPIC_BASE_URL: remove any base_url from "
+            "its code, and do not let a .env file override those. Name the endpoint in the app's file, as llm.base_url."
+        )
+        if direct := sorted(ending.hosts.intersection(self._endpoints)):
+            self._bypass = f"the app reached {direct[0]} by itself, where no budget holds. {cure}"
+        elif not self._has_called and (ending.hosts or ending.output is not None):
+            why = f"It connected to {', '.join(sorted(ending.hosts))}." if ending.hosts else ""
+            why += f" It failed with {ending.error}." if ending.error else ""
+            why = why or "If it answers some cases with no model, as from a cache, turn that off or start with another."
+            self._bypass = (
+                f"the app made no call through beam-ray on its first case, so it was not run again. {why} {cure}"
+            )
+        if self._bypass:
+            raise InputError(self._bypass)
+
+
+class _Run:
+    """The calls of one run, and what they say about its outcome, whatever the app made of them."""
+
+    def __init__(self, job: Job, account: Account, caller: Caller, models: Models, roles: RoleFinder) -> None:
+        self._job, self._account, self._caller, self._models, self._roles = job, account, caller, models, roles
+        self._turns: list[Turn] = []
+        self._occurrences: Counter[tuple[bool, bytes]] = Counter()
+        self._numbers, self._depth = itertools.count(), 0
+        self.failure: tuple[Exception, str] | None = None  # and its role; no answer counts after it
+        self._last_word: HttpResponse | None = None
+        self._refused: tuple[Exception, str] | None = None  # a request that the app may do without
+
+    async def answer(self, asked: Asked) -> HttpResponse:
+        call, role = ModelCall.of(asked.request), APP_ID
+        if self._last_word:
+            return self._last_word
+        try:
+            if call.is_free:
+                return await self._models.relay(call)
+            return await self._complete(call, role := self._role_of(call), asked.at_import)
+        except Exception as error:
+            return self._fail(call, role, Outage(str(error)) if isinstance(error, TryAgain) else error)
+
+    def trace(self, ending: Ending) -> Trace:
+        trace = Trace(None, sorted(self._turns, key=lambda turn: turn.call), self._depth)
+        failure = self.failure or (self._refused if ending.error or not self._turns else None)
+        if failure and not isinstance(failure[0], BudgetExhausted | CallFailed):
+            raise failure[0]
+        if failure and (self.failure or ending.error):
+            return trace.ended_by(*failure)  # type: ignore[arg-type]
+        if ending.is_fatal:
+            raise InputError(ending.error)
+        if ending.error:
+            return trace.ended_by(CallFailed(ending.error), APP_ID, in_code=True)
+        return trace._replace(output=ending.output)
+
+    def _role_of(self, call: ModelCall) -> str:
+        header = call.http.headers.get(ROLE_HEADER)
+        if call.format:
+            return self._roles.role_of(call.format.request(call.body), header)
+        return header or call.http.route.removeprefix("/v1/")
+
+    async def _complete(self, call: ModelCall, role: str, at_import: bool) -> HttpResponse:
+        job, began, depth, place = self._job, time.perf_counter(), self._depth + 1, Call(next(self._numbers), 0)
+        # Counted by content, so that threads may come in any order, and the same request draws a new sample.
+        same = at_import, hashlib.sha256(json.dumps(call.content, sort_keys=True).encode()).digest()
+        occurrence = self._occurrences[same]
+        self._occurrences[same] += 1
+        repeats = at_import or job.deterministic or call.body.get("temperature") == 0
+        case, sample = IMPORT if at_import else job.case, 0 if repeats else job.sample
+        result = await self._caller.complete(call, Context(case, sample, role, occurrence, self._account))
+        if isinstance(reply := result.reply, Exception):
+            return self._fail(call, role, reply, result.refusal)
+        if not at_import:  # which production pays once, and not for each answer
+            cost, seconds = result.price.uncached(reply.usage), time.perf_counter() - began
+            self._turns.append(Turn(place, role, reply, cost, seconds, call.http))
+            self._depth = max(self._depth, depth)
+        return call.response(reply)
+
+    def _fail(self, call: ModelCall, role: str, error: Exception, refusal: HttpResponse | None = None) -> HttpResponse:
+        response = refusal or _error(call, error)
+        # The stack has made every retry that could help.
+        response = response._replace(headers=response.headers | {"x-should-retry": "false"})
+        is_of_the_request = isinstance(error, EndpointError) and response.status in (400, 404, 422)
+        if is_of_the_request or (isinstance(error, CallFailed) and not isinstance(error, Outage)):
+            self._refused = error, role
+        elif not self.failure:
+            self.failure, self._last_word = (error, role), response
+        return response
+
+
+def _error(call: ModelCall, error: Exception) -> HttpResponse:
+    status = 402 if isinstance(error, BudgetExhausted) else 403 if isinstance(error, InputError) else 502
+    wire = MESSAGES if is_anthropic(call.http.route, call.http.headers) else CHAT
+    body = json.dumps(wire.error(status, f"beam-ray: {error}")).encode()
+    return HttpResponse(status, {"content-type": "application/json"}, body)
