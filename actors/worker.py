@@ -48,8 +48,8 @@ class RemotePool:
     async def next_event(self, run: int) -> Asked | Ending:
         return await self._call("next_event", run)
 
-    async def respond(self, run: int, number: int, response: HttpResponse) -> None:
-        await self._call("respond", run, number, response)
+    async def respond(self, run: int, number: int, response: HttpResponse, is_final: bool) -> None:
+        await self._call("respond", run, number, response, is_final)
 
     async def stop(self, run: int) -> None:
         try:

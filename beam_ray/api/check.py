@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from beam_ray.api.runtime import prepare
@@ -77,7 +78,11 @@ def import_app(app: App) -> bool:
 def probe_app(app: App) -> list[Probe]:
     """The models that its file names. The file does not say which route each is for, so one that answers will do."""
     config, upstreams = app.config, Upstreams(app.config)
-    named = {"llm": [config.llm], "anthropic": [config.anthropic], "models": config.models}
+    named: dict[str, Sequence[LLMConfig | None]] = {
+        "llm": [config.llm],
+        "anthropic": [config.anthropic],
+        "models": config.models,
+    }
 
     async def probe_all() -> list[Probe]:
         listed = ((section, llm) for section, llms in named.items() for llm in llms if llm and llm.model_name)

@@ -8,6 +8,7 @@ import pytest
 from beam_ray import EndpointError, InputError
 from beam_ray.core.messages import Reply
 from beam_ray.models import retried
+from beam_ray.programs.app import pool
 from tests.app.apps import PRICE, add
 from tests.endpoint import error
 
@@ -125,6 +126,22 @@ def test_the_budget_holds_and_an_answer_without_it_does_not_count(shop, options)
     assert shop.summary.over_budget == 30 - len(answered) == len(shop.notes) > 0
     assert shop.notes[0].startswith("402")
     assert sum(row["score"] for row in shop.run(30, budget_usd=10)) == 30
+
+
+def test_an_app_that_retries_for_ever_ends_with_the_budget(shop, monkeypatch):
+    monkeypatch.setattr(pool, "WIND_DOWN", 0.2)
+    shop.write(
+        """
+        def answer(task):
+            while True:
+                try:
+                    ask(task)
+                except HTTPError:
+                    time.sleep(60)
+        """
+    )
+    assert "budget" in shop.run(1, budget_tokens=1500)[0]["error"]
+    assert 0 < shop.provider.tokens <= 1500
 
 
 def test_no_cap_is_set_without_a_budget_and_the_apps_own_stays(shop):

@@ -41,6 +41,7 @@ def test_check_show_and_a_dry_run_do_not_run_it(shop):
     assert (shop.provider.calls, shop.notes) == (1, [])
 
 
+@pytest.mark.parametrize("runtime", ["local", pytest.param("ray", marks=pytest.mark.slow)], indirect=True)
 def test_an_app_is_compared_with_an_app_or_a_team(shop, runtime):
     good = shop.write("def answer(task): return ask(task)", "good", workers=2)
     if runtime == "local":

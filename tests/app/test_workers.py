@@ -88,7 +88,7 @@ def test_a_late_call_is_never_charged_to_the_next_case(shop, late):
     assert [(row["score"], row["tokens"] < 100) for row in shop.run(2)] == [(1, True)] * 2
 
 
-def test_a_crash_a_hang_and_a_death_each_cost_one_run(shop, runtime):
+def test_a_crash_a_hang_and_a_death_each_cost_one_run(shop):
     shop.write(
         """
         def answer(task):
@@ -106,7 +106,7 @@ def test_a_crash_a_hang_and_a_death_each_cost_one_run(shop, runtime):
         timeout=1,
         workers=2,
     )
-    rows = shop.run(7, runtime)
+    rows = shop.run(7)
     assert [row["score"] for row in rows] == [1, 0, 0, 0, 0, 1, 1]
     for row, cause in zip(rows[1:], ["KeyError: 'stock' (shop.py, line", "hung", "exit code 7", "None"], strict=False):
         assert cause in row["error"]
@@ -136,7 +136,7 @@ def test_the_function_gets_the_columns_that_it_names_and_never_the_label(shop):
     ("code", "why"),
     [
         ("return '42'", "no call through beam-ray.*as from a cache"),
-        ("globals().update(URL='{url}'); return ask(task)", r"reached 127.0.0.1:\d+ by itself.*OPENAI_BASE_URL"),
+        ("globals().update(URL='{url}'); return ask(task)", r"connected to 127.0.0.1:\d+.*OPENAI_BASE_URL"),
     ],
 )
 def test_an_app_that_makes_no_call_through_us_runs_once(shop, code, why):
@@ -193,6 +193,7 @@ def test_no_worker_outlives_a_killed_command_and_the_next_resumes(shop):
     assert (shop.run(1)[0]["score"], shop.provider.calls) == (1, 1)
 
 
+@pytest.mark.slow
 def test_a_run_whose_actor_dies_is_made_again_from_the_store(shop, ray_cluster):
     shop.write(
         """

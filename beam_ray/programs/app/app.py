@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, Self
 
 from pydantic import ValidationError
-from yarl import URL
 
 from beam_ray.core.errors import InputError
 from beam_ray.core.plan import Plan
@@ -22,7 +21,7 @@ from beam_ray.models.config import LLMConfig
 from beam_ray.models.limited import Limiter
 from beam_ray.models.model import Attempt
 from beam_ray.models.stack import Stack
-from beam_ray.models.wire import CHAT, FORMATS
+from beam_ray.models.wire import CHAT
 from beam_ray.programs.app.calls import Models
 from beam_ray.programs.app.config import EXTERNAL, AppConfig, load_app_config
 from beam_ray.programs.app.environment import for_upstreams, without_keys
@@ -104,10 +103,8 @@ class App(Program):
         stack.closing.push_async_callback(host.close)
         usual = upstreams.find(CHAT.path)
         stack.limiters.setdefault(usual.endpoint, Limiter(usual.config.max_concurrency))  # it sets the cases in flight
-        names = [None, *(model.model_name for model in self.config.models)]
-        endpoints = {URL(upstreams.find(route, name).endpoint) for route in FORMATS for name in names}
         roles = RoleFinder({name: role.match or "" for name, role in self.config.roles.items()})
-        return AppRunner(host, Models(upstreams, stack), roles, {f"{url.host}:{url.port}" for url in endpoints})
+        return AppRunner(host, Models(upstreams, stack), roles)
 
     def in_actor(self, host: Callable[[Any], Any]) -> Self:
         for name, value in self.variables.items():  # the cluster's environment need not be the command's

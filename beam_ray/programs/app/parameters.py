@@ -57,7 +57,7 @@ class Parameters(NamedTuple):
             arguments[name] = columns.get(name, parameter.default)
         for rest in self._of_kind(Parameter.VAR_KEYWORD):
             arguments[rest] = {name: value for name, value in inputs.items() if name not in arguments}
-        return inspect.BoundArguments(self.signature, arguments)  # type: ignore[arg-type]
+        return inspect.BoundArguments(self.signature, arguments)
 
     @property
     def _named(self) -> dict[str, Parameter]:

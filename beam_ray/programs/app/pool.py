@@ -23,6 +23,7 @@ from beam_ray.utils.loops import in_thread
 MAX_WORKERS, MEMORY = 32, 4 << 30  # unless the file says how many
 GROWTH = 1.5  # of a worker's memory, after the import
 IMPORT_SECONDS = 300  # at least
+WIND_DOWN = 3.0  # seconds that an app gets to end a run that can no longer count, in place of retrying for ever
 
 
 class WorkerSpec(NamedTuple):
@@ -46,7 +47,7 @@ class Host(Protocol):
 
     async def start(self, run: int, inputs: Mapping[str, Any] | None, /) -> None: ...
     async def next_event(self, run: int, /) -> Asked | Ending: ...
-    async def respond(self, run: int, number: int, response: HttpResponse, /) -> None: ...
+    async def respond(self, run: int, number: int, response: HttpResponse, is_final: bool, /) -> None: ...
     async def stop(self, run: int, /) -> None: ...
     async def close(self) -> None: ...
 
@@ -66,6 +67,7 @@ class _Run:
         self.at_import = False
         self._pending: dict[int, asyncio.Future[HttpResponse]] = {}
         self._numbers = itertools.count()
+        self._deadline: float | None = None
         self._limit: tuple[asyncio.Timeout, float] | None = None
 
     def ask(self, request: HttpRequest) -> asyncio.Future[HttpResponse]:
@@ -74,8 +76,10 @@ class _Run:
         self._reset_clock()
         return response
 
-    def respond(self, number: int, response: HttpResponse) -> None:
+    def respond(self, number: int, response: HttpResponse, is_final: bool) -> None:
         self._pending.pop(number).set_result(response)
+        if is_final:
+            self._deadline = self._deadline or asyncio.get_running_loop().time() + WIND_DOWN
         self._reset_clock()
 
     async def receive(self, connection: Connection, seconds: float) -> Any:
@@ -91,7 +95,7 @@ class _Run:
     def _reset_clock(self) -> None:
         if self._limit and not self._limit[0].expired():
             limit, seconds = self._limit
-            limit.reschedule(None if self._pending else asyncio.get_running_loop().time() + seconds)
+            limit.reschedule(self._deadline or (None if self._pending else asyncio.get_running_loop().time() + seconds))
 
 
 class Pool:
@@ -120,9 +124,10 @@ class Pool:
             raise Outage("the pool of workers was lost")
         return await self._runs[run].events.get()
 
-    async def respond(self, run: int, number: int, response: HttpResponse) -> None:
+    async def respond(self, run: int, number: int, response: HttpResponse, is_final: bool) -> None:
+        """After a final response, no answer of this run counts."""
         if run in self._runs:
-            self._runs[run].respond(number, response)
+            self._runs[run].respond(number, response, is_final)
 
     async def stop(self, number: int) -> None:
         """Every run must be stopped. One that has not ended loses its worker."""

@@ -8,7 +8,7 @@ import itertools
 import json
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, suppress
 from typing import Any
 
@@ -26,33 +26,35 @@ from beam_ray.programs.app.worker import Ending
 
 APP_ID, IMPORT, ROLE_HEADER = "(app)", "(import)", "x-beam-ray-role"
 MAX_CALLS = 2000  # in one run; more are a loop with no end
-LAST_WORDS = 5.0  # seconds that an app gets to end a run that can no longer count
 ATTEMPTS = 3  # at a run whose host is lost
+Inputs = Mapping[str, Any] | None
+OnCall = Callable[[], Awaitable[None]] | None
 
 
 class AppRunner:
-    def __init__(self, host: Host, models: Models, roles: RoleFinder, endpoints: Collection[str]) -> None:
-        """`endpoints` are the host:port of providers, which the app must not reach by itself."""
-        self._host, self._models, self._roles, self._endpoints = host, models, roles, endpoints
+    def __init__(self, host: Host, models: Models, roles: RoleFinder) -> None:
+        self._host, self._models, self._roles = host, models, roles
         self._numbers, self._alone = itertools.count(), asyncio.Lock()
         self._has_called, self._bypass = False, ""
 
     async def __call__(self, job: Job, account: Account, memo: Any = None) -> Trace:
+        """Until the app has called us it runs alone: one that goes around us spends outside the budget."""
         async with AsyncExitStack() as alone:
 
             async def on_call() -> None:
                 self._has_called = True
                 await alone.aclose()
 
-            if not self._has_called:  # an app that goes around us spends outside the budget, so it gets one run
-                await alone.enter_async_context(self._alone)
-                if self._has_called:
-                    await alone.aclose()
+            await alone.enter_async_context(self._alone)
             if self._bypass:
                 raise InputError(self._bypass)
+            if self._has_called:
+                await alone.aclose()
             run, ending = await self._run(job, job.inputs, account, on_call)
             trace = run.trace(ending)
-            self._check_route(ending)
+            if not self._has_called and (ending.hosts or ending.output is not None):
+                self._bypass = _why_no_call(ending)
+                raise InputError(self._bypass)
             return trace
 
     async def load(self) -> None:
@@ -61,73 +63,49 @@ class AppRunner:
         if error := run.trace(ending).error:
             raise BeamRayError(error)
 
-    async def _run(
-        self,
-        job: Job,
-        inputs: Mapping[str, Any] | None,
-        account: Account,
-        on_call: Callable[[], Awaitable[None]] | None,
-    ) -> tuple[_Run, Ending]:
+    async def _run(self, job: Job, inputs: Inputs, account: Account, on_call: OnCall) -> tuple[_Run, Ending]:
         for _ in range(ATTEMPTS):
             run = _Run(job, account, self._models, self._models, self._roles)
+            number, serving = next(self._numbers), list[asyncio.Task[None]]()
             try:
-                return run, await self._attend(run, inputs, on_call)
+                await self._host.start(number, inputs)
+                return run, await self._serve_calls(number, run, serving, on_call)
             except Outage as lost:
                 run.failure = lost, APP_ID
-        return run, Ending()
-
-    async def _attend(
-        self, run: _Run, inputs: Mapping[str, Any] | None, on_call: Callable[[], Awaitable[None]] | None
-    ) -> Ending:
-        host, number, serving = self._host, next(self._numbers), []
-
-        async def serve(asked: Asked) -> None:
-            response = await run.answer(asked)
-            if run.failure and not limit.expired() and limit.when() is None and not ended:
-                limit.reschedule(asyncio.get_running_loop().time() + LAST_WORDS)
-            with suppress(Outage):  # the next event tells of it
-                await host.respond(number, asked.number, response)
-
-        ended, event = False, Ending()
-        try:
-            try:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(None) as limit:
-                        await host.start(number, inputs)
-                        while isinstance(event := await host.next_event(number), Asked):
-                            if len(serving) >= MAX_CALLS:
-                                return Ending(error=f"it made {MAX_CALLS:,} calls without an answer")
-                            serving.append(asyncio.create_task(serve(event)))
-                            if on_call and not event.at_import:
-                                await on_call()
-                return event if isinstance(event, Ending) else Ending()
             except asyncio.CancelledError:
                 for task in serving:
                     task.cancel()
                 raise
             finally:
-                ended = True
                 with suppress(BeamRayError):
-                    await host.stop(number)
-        finally:
-            await asyncio.gather(*serving)  # calls that the app did not wait for are paid for too, by this case
+                    await self._host.stop(number)
+                await asyncio.gather(*serving)  # calls that the app did not wait for are paid for too, by this case
+        return run, Ending()
 
-    def _check_route(self, ending: Ending) -> None:
-        cure = (
-            "Let its clients take their address from OPENAI_BASE_URL or ANTHROPIC_BASE_URL: remove any base_url from "
-            "its code, and do not let a .env file override those. Name the endpoint in the app's file, as llm.base_url."
-        )
-        if direct := sorted(ending.hosts.intersection(self._endpoints)):
-            self._bypass = f"the app reached {direct[0]} by itself, where no budget holds. {cure}"
-        elif not self._has_called and (ending.hosts or ending.output is not None):
-            why = f"It connected to {', '.join(sorted(ending.hosts))}." if ending.hosts else ""
-            why += f" It failed with {ending.error}." if ending.error else ""
-            why = why or "If it answers some cases with no model, as from a cache, turn that off or start with another."
-            self._bypass = (
-                f"the app made no call through beam-ray on its first case, so it was not run again. {why} {cure}"
-            )
-        if self._bypass:
-            raise InputError(self._bypass)
+    async def _serve_calls(self, number: int, run: _Run, serving: list[asyncio.Task[None]], on_call: OnCall) -> Ending:
+        async def serve(asked: Asked) -> None:
+            response = await run.answer(asked)
+            with suppress(Outage):  # the next event tells of it
+                await self._host.respond(number, asked.number, response, run.failure is not None)
+
+        while isinstance(event := await self._host.next_event(number), Asked):
+            if len(serving) >= MAX_CALLS:
+                return Ending(error=f"it made {MAX_CALLS:,} calls without an answer")
+            serving.append(asyncio.create_task(serve(event)))
+            if on_call and not event.at_import:
+                await on_call()
+        return event
+
+
+def _why_no_call(ending: Ending) -> str:
+    signs = [f"It connected to {', '.join(sorted(ending.hosts))}."] if ending.hosts else []
+    signs += [f"It failed with {ending.error}."] if ending.error else []
+    seen = " ".join(signs) or "If it answers some cases with no model, as from a cache, turn that off or drop them."
+    return (
+        f"the app made no call through beam-ray on its first case, so it was not run again. {seen} Its clients must "
+        "take their address from OPENAI_BASE_URL or ANTHROPIC_BASE_URL: remove any base_url from its code, and let no "
+        ".env file override those. Name the endpoint in the app's file, as llm.base_url."
+    )
 
 
 class _Run:
@@ -139,13 +117,13 @@ class _Run:
         self._occurrences: Counter[tuple[bool, bytes]] = Counter()
         self._numbers, self._depth = itertools.count(), 0
         self.failure: tuple[Exception, str] | None = None  # and its role; no answer counts after it
-        self._last_word: HttpResponse | None = None
+        self._final: HttpResponse | None = None
         self._refused: tuple[Exception, str] | None = None  # a request that the app may do without
 
     async def answer(self, asked: Asked) -> HttpResponse:
         call, role = ModelCall.of(asked.request), APP_ID
-        if self._last_word:
-            return self._last_word
+        if self._final:
+            return self._final
         try:
             if call.is_free:
                 return await self._models.relay(call)
@@ -197,7 +175,7 @@ class _Run:
         if is_of_the_request or (isinstance(error, CallFailed) and not isinstance(error, Outage)):
             self._refused = error, role
         elif not self.failure:
-            self.failure, self._last_word = (error, role), response
+            self.failure, self._final = (error, role), response
         return response
 
 

@@ -17,6 +17,7 @@ import traceback
 from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import thread as thread_pool
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -46,13 +47,13 @@ class Ending(NamedTuple):
     error: str | None = None
     is_fatal: bool = False  # no other case can do better
     is_reusable: bool = False
-    hosts: frozenset[str] = frozenset()  # host:port of all that the worker has looked up, the front included
+    hosts: frozenset[str] = frozenset()  # host:port of all that the worker has tried to reach, the front included
 
 
 def work(connection: Connection, target: str) -> None:
     """Sends Imports or an Ending, and then an Ending for each row that it receives."""
     hosts, environment = set[str](), dict(os.environ)
-    sys.addaudithook(lambda event, args: event == "socket.getaddrinfo" and hosts.add(_address(*args[:2])))
+    sys.addaudithook(partial(_note_host, hosts))
     asyncio.set_event_loop(loop := asyncio.new_event_loop())  # one for all runs, as clients keep its connections
     try:
         parameters = Parameters.of(function := pkgutil.resolve_name(target))
@@ -106,10 +107,10 @@ def _comes_to_rest(loop: asyncio.AbstractEventLoop, threads: Collection[int], ch
 def _has_busy_thread(of_the_import: Collection[int]) -> bool:
     """A pool's thread that waits for work is not busy, nor is a library's that runs none of the app's code."""
     for number, top in sys._current_frames().items():
-        if number == threading.get_ident() or top.f_code is thread_pool._worker.__code__:  # type: ignore[attr-defined]
+        if number == threading.get_ident() or top.f_code is thread_pool._worker.__code__:
             continue
         codes = [frame.f_code for frame, _ in traceback.walk_stack(top)]
-        is_pooled = thread_pool._worker.__code__ in codes  # type: ignore[attr-defined]
+        is_pooled = thread_pool._worker.__code__ in codes
         if number not in of_the_import or is_pooled or any(_is_own(code.co_filename) for code in codes):
             return True
     return False
@@ -146,5 +147,7 @@ def _described(error: BaseException) -> str:
     return _text(f"{type(error).__name__}: {error}"[:1000]) + place
 
 
-def _address(host: str | bytes | None, port: object) -> str:
-    return f"{host.decode() if isinstance(host, bytes) else host}:{port}"
+def _note_host(hosts: set[str], event: str, arguments: tuple[Any, ...]) -> None:
+    if event == "socket.getaddrinfo" or (event == "socket.connect" and isinstance(arguments := arguments[1], tuple)):
+        host, port = arguments[:2]
+        hosts.add(f"{host.decode() if isinstance(host, bytes) else host}:{port}")
