@@ -140,6 +140,7 @@ def test_presumed_charges_are_shown_apart_and_kept(endpoint, tmp_path):
         summary = run(team, tmp_path)
         assert summary.spent.tokens - summary.presumed.tokens == endpoint.tokens
         assert f"{summary.presumed.tokens:,} tokens ($0.01" in "".join(cli.run.summary_of(summary, tmp_path))
+    team = trio(endpoint, llm={"price": {"input": 1, "output": 1}})  # one agent alone leaves nothing to search
     report = beam_ray.optimize(team, ROWS, tmp_path / "search", runtime="local", budget_usd=1)
     assert 0 < report["presumed_usd"] == pytest.approx(report["presumed_tokens"] / 1e6)
     assert "only presumed" in "".join(cli.optimize.summary_of(report, tmp_path))
@@ -170,7 +171,7 @@ def hungry(state):
 DRY_RUNS = {
     "plain": ({}, "q", True),
     "a high cap": ({"llm": {"max_tokens": 200_000}}, "q", True),
-    "Chinese": ({}, "请问二加二等于几" * 100, True),
+    "Chinese": ({}, "问" * 800, True),
     "no labels": ({}, "q", False),
     "a judge": ({"scorer": "judge", "judge": {"rubric": "Is it right?"}}, "q", True),
     "a judge and no labels": ({"scorer": "judge", "judge": {"rubric": "Is it right?"}}, "q", False),

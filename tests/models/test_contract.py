@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import threading
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
@@ -32,7 +33,7 @@ def stage(request, tmp_path_factory):
             BEAMConfig(llm=endpoint.llm(), agents=agents, num_rounds=2, decision_llm="boss", scorer="number")
         )
         store = tmp_path_factory.mktemp("store") / "replies.sqlite"
-        with Runtime(team, request.param, budget=Budget(10**9), store=store) as runtime:
+        with closing(Runtime(team, team.nodes, request.param, Budget(10**9), store)) as runtime:
             yield endpoint, team, runtime
 
 
@@ -144,7 +145,7 @@ def test_a_reply_is_paid_for_once_per_sample_even_while_in_flight(stage, ask):
 def test_a_failed_member_fails_the_row_and_its_siblings_replies_are_kept(stage, ask):
     plan = Plan(frozenset(), (A, B, C), "majority")
     failed = ask(lambda body: error(400, "no") if body["model"] == "b" else "1", plan, label="1")
-    assert (failed.output, failed.score, failed.failed_role) == (None, None, "b")
+    assert (failed.output, failed.score, failed.failed_role) == (None, 0, "b")  # a refusal is its own doing
     assert ask(lambda body: "1", plan, label="1").score == 1
     assert sorted(body["model"] for body in stage[0].requests) == ["a", "b", "b", "c"]
 
@@ -200,7 +201,7 @@ def test_a_killed_actor_comes_back_and_the_work_finishes(ray_cluster, endpoint, 
     import ray
 
     team = Team.build(BEAMConfig(llm=endpoint.llm(max_concurrency=4), agents=[{"name": "a"}], decision_method="direct"))
-    with Runtime(team, "ray", budget=Budget(10**7), store=tmp_path / "replies.sqlite") as runtime:
+    with closing(Runtime(team, team.nodes, "ray", Budget(10**7), tmp_path / "replies.sqlite")) as runtime:
         actor = runtime.driver.actor if victim == "driver" else runtime.driver.agents["a"][0]
         pid = ray.get(actor.__ray_call__.remote(lambda self: os.getpid()))
         endpoint.respond = lambda body: (len(endpoint.requests) == 50 and os.kill(pid, signal.SIGKILL)) or "1"
