@@ -11,6 +11,7 @@ from beam_ray.core.errors import InputError
 from beam_ray.core.messages import Messages, Reply, Request
 from beam_ray.models.config import LLMConfig
 from beam_ray.utils.fingerprints import fingerprint
+from beam_ray.utils.loops import run_sync
 from beam_ray.utils.references import name_of
 
 T = TypeVar("T")
@@ -83,6 +84,21 @@ class BaseLLM(ABC):
                 "that makes it, defined at the top level of a module, in place of the object."
             )
         return settings_of(self).model_copy(update={"factory": name_of(type(self))})
+
+
+class RequestLLM(BaseLLM):
+    """A model of ours. It implements `complete_request`, and the simpler ways to call it follow from that."""
+
+    keeps_time = True
+
+    def gen(self, messages: Messages) -> str:
+        return run_sync(self.agen(messages))
+
+    async def agen(self, messages: Messages) -> str:
+        return (await self.complete(messages)).text
+
+    async def complete(self, messages: Messages) -> Reply:
+        return await self.complete_request(Request(messages))
 
 
 def settings_of(llm: BaseLLM) -> LLMConfig:

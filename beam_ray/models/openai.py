@@ -12,12 +12,12 @@ from urllib.parse import urlsplit
 from pydantic import SecretStr
 
 from beam_ray.core.errors import CallFailed, InputError, TryAgain, Unreachable
-from beam_ray.core.messages import Messages, Reply, Request
-from beam_ray.models.base import BaseLLM
+from beam_ray.core.messages import Reply, Request
+from beam_ray.models.base import RequestLLM
 from beam_ray.models.completions import read_completion, reported_error
 from beam_ray.models.config import LLMConfig
 from beam_ray.models.http_errors import ErrorResponse
-from beam_ray.utils.loops import PerLoop, run_sync
+from beam_ray.utils.loops import PerLoop
 
 if TYPE_CHECKING:
     from beam_ray.models.connection import Connection
@@ -33,8 +33,8 @@ DEEPSEEK = _Provider("https://api.deepseek.com/v1", "DEEPSEEK_API_KEY")
 _CAPS = "max_tokens", "max_completion_tokens"
 
 
-class OpenAILLM(BaseLLM):
-    obeys_max_tokens = takes_max_tokens = keeps_time = True
+class OpenAILLM(RequestLLM):
+    obeys_max_tokens = takes_max_tokens = True
 
     def __init__(self, config: LLMConfig) -> None:
         if not config.model_name:
@@ -78,15 +78,6 @@ class OpenAILLM(BaseLLM):
         variant = OpenAILLM(settings.over(self.config))
         variant._headers, variant._clients = self._headers, self._clients
         return variant
-
-    def gen(self, messages: Messages) -> str:
-        return run_sync(self.agen(messages))
-
-    async def agen(self, messages: Messages) -> str:
-        return (await self.complete(messages)).text
-
-    async def complete(self, messages: Messages) -> Reply:
-        return await self.complete_request(Request(messages))
 
     async def complete_request(self, request: Request) -> Reply:
         timeout = self.config.timeout_for(request.max_tokens)

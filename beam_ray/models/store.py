@@ -40,7 +40,7 @@ class Store:
     def __init__(self, path: str | Path) -> None:
         self._path = path
         self._writes: list[tuple[str, tuple[Any, ...]]] = []
-        self._waiting: list[asyncio.Future[None]] = []
+        self._committed: asyncio.Event | None = None  # set by the next commit
         self._bill: Callable[[], tuple[Cost, Cost]] | None = None
         self.awaited: dict[bytes, asyncio.Future[BeamRayError | None]] = {}  # replies on their way, by key
         self._broken: BeamRayError | None = None
@@ -87,11 +87,10 @@ class Store:
 
     async def sync(self) -> None:
         """Return once all writes so far would survive the death of this process."""
-        loop = asyncio.get_running_loop()
-        if not self._waiting:
-            loop.call_soon(self._commit)
-        self._waiting.append(committed := loop.create_future())
-        await committed
+        if not self._committed:
+            self._committed = asyncio.Event()
+            asyncio.get_running_loop().call_soon(self._commit)
+        await self._committed.wait()
         if self._broken:
             raise self._broken
 
@@ -112,10 +111,9 @@ class Store:
             self._broken = BeamRayError(
                 f"{self._path}: cannot save replies: {error}. Mend that and run the same command."
             )
-        waiting, self._waiting = self._waiting, []
-        for committed in waiting:
-            if not committed.done():
-                committed.set_result(None)
+        if committed := self._committed:
+            self._committed = None
+            committed.set()
 
     def close(self) -> None:
         self._commit()

@@ -13,23 +13,21 @@ from pydantic import SecretStr
 
 from beam_ray.core.errors import TryAgain
 from beam_ray.core.messages import Messages, Reply, Request
-from beam_ray.models.base import BaseLLM
+from beam_ray.models.base import RequestLLM
 from beam_ray.models.completions import read_completion
 from beam_ray.models.config import LLMConfig
 from beam_ray.models.langchain.callbacks import LangChainCallbackHandler
 from beam_ray.models.langchain.failures import endpoint_failure
 from beam_ray.models.langchain.settings import ADDRESSES, CAPS, NAMES, first, without_sdk_retries, without_secrets
 from beam_ray.models.langchain.source import RunnableSource, Source, text_of
-from beam_ray.utils.loops import PerLoop, run_sync
+from beam_ray.utils.loops import PerLoop
 
 
-class LangChainLLMWrapper(BaseLLM):
+class LangChainLLMWrapper(RequestLLM):
     """`llm` is a chat or text model, or a function that makes one. `settings` are those of LLMConfig.
 
     It calls a copy of the model that has a cap on its output and no retries, so that the budget sees every attempt.
     """
-
-    keeps_time = True
 
     def __init__(self, llm: RunnableSource, **settings: Any) -> None:
         self._source = Source(llm)
@@ -62,15 +60,6 @@ class LangChainLLMWrapper(BaseLLM):
     def identity(self) -> str:
         identity = self._identity(self._source.identity)
         return self._aliases.get(identity, identity)
-
-    def gen(self, messages: Messages) -> str:
-        return run_sync(self.agen(messages))
-
-    async def agen(self, messages: Messages) -> str:
-        return (await self.complete(messages)).text
-
-    async def complete(self, messages: Messages) -> Reply:
-        return await self.complete_request(Request(messages))
 
     async def complete_request(self, request: Request) -> Reply:
         usage, timeout = LangChainCallbackHandler(), self.config.timeout_for(request.max_tokens)

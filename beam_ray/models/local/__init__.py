@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from beam_ray.core.errors import InputError
 from beam_ray.core.messages import Messages, Reply, Request
-from beam_ray.models.base import BaseLLM
+from beam_ray.models.base import RequestLLM
 from beam_ray.models.completions import answer_in
 from beam_ray.models.config import LLMConfig
 from beam_ray.models.local.order import Checkpoint, Options, Order
@@ -23,10 +23,10 @@ PREFIX = "local:"
 _HUB_ID = re.compile(r"(?P<id>(?:\w[\w.-]*/)?\w[\w.-]*)(?:@(?P<revision>[\w./-]+))?")
 
 
-class LocalLLM(BaseLLM):
+class LocalLLM(RequestLLM):
     """Holds no weights and imports no torch. `host` has those: by default, a thread of this process."""
 
-    obeys_max_tokens = takes_max_tokens = keeps_time = True
+    obeys_max_tokens = takes_max_tokens = True
 
     def __init__(self, config: LLMConfig) -> None:
         self.config = config
@@ -54,15 +54,6 @@ class LocalLLM(BaseLLM):
     def prepare(self) -> None:
         if not importlib.util.find_spec("transformers"):
             raise InputError(f'{self.endpoint} needs transformers. In a clone of beam-ray, run: pip install ".[local]"')
-
-    def gen(self, messages: Messages) -> str:
-        return run_sync(self.agen(messages))
-
-    async def agen(self, messages: Messages) -> str:
-        return (await self.complete(messages)).text
-
-    async def complete(self, messages: Messages) -> Reply:
-        return await self.complete_request(Request(messages))
 
     async def complete_request(self, request: Request) -> Reply:
         if request.options:
