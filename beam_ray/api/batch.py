@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from beam_ray.core.trace import Job, Trace
 from beam_ray.models.ledger import Budget
 from beam_ray.search.driver import Driver
+from beam_ray.utils.loops import cancel_all
 
 MOST_WAITING = 4096  # answers held back behind a slow one
 
@@ -40,9 +41,7 @@ class _Batch:
             while self._queue:
                 await self._deliver()
         finally:
-            for _, task in self._queue:
-                task.cancel()
-            await asyncio.gather(*(task for _, task in self._queue), return_exceptions=True)
+            await cancel_all(task for _, task in self._queue)
 
     def _has_room(self) -> bool:
         """Near the end of a budget, fewer rows start: better some that are answered than many that are half done."""

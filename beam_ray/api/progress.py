@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeVar
 from beam_ray.core.usage import Cost
 from beam_ray.evaluation.executor import Status
 from beam_ray.search.driver import Driver
+from beam_ray.utils.loops import cancel_all
 
 T = TypeVar("T")
 
@@ -38,10 +39,8 @@ async def watched(
             watcher(read(status)._replace(presumed=status.presumed, failed=status.failed, outage=status.outage))
             await asyncio.sleep(0.25)
 
-    watching = watcher and asyncio.create_task(watch(watcher))
+    watching = [asyncio.create_task(watch(watcher))] if watcher else []
     try:
         return await work
     finally:
-        if watching:
-            watching.cancel()
-            await asyncio.gather(watching, return_exceptions=True)
+        await cancel_all(watching)

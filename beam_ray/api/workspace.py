@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from beam_ray.core.errors import InputError
-from beam_ray.utils.files import replacing
+from beam_ray.utils.files import locked, replacing
 
 
 class Workspace:
@@ -53,8 +53,6 @@ def _has_content(path: Path) -> bool:
 @contextmanager
 def claim(folder: Path, results: Sequence[Path], inputs: Sequence[Path]) -> Iterator[Workspace]:
     """Take the folder for this process, unless the results would destroy something that is not ours."""
-    from filelock import FileLock, Timeout
-
     for result in filter(Path.exists, results):
         for source in inputs:
             if source.samefile(result) or source.resolve().is_relative_to(result.resolve()):
@@ -63,16 +61,6 @@ def claim(folder: Path, results: Sequence[Path], inputs: Sequence[Path]) -> Iter
             raise InputError(
                 f"--out: {result} exists, and this command did not write it. Move it, or choose another --out."
             )
-    lock = FileLock(folder / "lock")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire(timeout=0)
-    except Timeout:
-        raise InputError(f"--out: another process is using {folder}. Wait for it, or choose another --out.") from None
-    except OSError as error:
-        raise InputError(f"--out: cannot write to {folder}: {error.strerror}.") from None
-    try:
+    with locked(folder / "lock", "--out", folder):
         yield (workspace := Workspace(folder, results))
         workspace.seal()
-    finally:
-        lock.release()

@@ -6,8 +6,9 @@ import asyncio
 import json
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing, nullcontext
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from beam_ray.api.runtime import prepare
@@ -19,11 +20,13 @@ from beam_ray.keyed.config import AgentConfig
 from beam_ray.keyed.context import ActivationInput, CallRequest
 from beam_ray.keyed.provider import provider_of
 from beam_ray.keyed.records import LlmResponse, TraceEvent, stable_id
-from beam_ray.keyed.replies import ReplayStore, replay_store
+from beam_ray.keyed.replies import ReplayStore
 from beam_ray.models.ledger import Budget
 from beam_ray.models.model import Context
 from beam_ray.models.stack import Stack
 from beam_ray.programs.team.team import Team
+from beam_ray.utils.files import locked
+from beam_ray.utils.loops import cancel_all
 
 
 class ModelClients:
@@ -41,14 +44,16 @@ class ModelClients:
     @classmethod
     @asynccontextmanager
     async def open(cls, config: AgentConfig) -> AsyncIterator[ModelClients]:
-        with replay_store(config.store) as store:
+        path = config.store
+        with (
+            locked(Path(f"{path}.lock"), "store", path) if path else nullcontext(),
+            closing(ReplayStore(path)) as store,
+        ):
             models = cls(config, store)
             try:
                 yield models
             finally:
-                for task in models.in_flight:
-                    task.cancel()
-                await asyncio.gather(*models.in_flight, return_exceptions=True)
+                await cancel_all(models.in_flight)
 
     async def ask_provider(self, model_id: str | None, params: Any, messages: Any, scope: str) -> LlmResponse:
         if not self._provider:
@@ -102,8 +107,7 @@ class ActivationCalls:
     async def close(self) -> None:
         """The event will not be tried again, so calls that it did not wait for are hung up on."""
         self._closed = True
-        if unfinished := [task for task in self._tasks if task.cancel()]:
-            await asyncio.wait(unfinished)
+        await cancel_all(task for task in self._tasks if not task.done())
         self._models.store.release(self._stored)
 
     async def _answer(self, call: CallRequest) -> LlmResponse:

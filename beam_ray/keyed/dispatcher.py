@@ -14,6 +14,7 @@ from beam_ray.keyed.context import ActivationInput, Failure, Staged
 from beam_ray.keyed.records import Activation, ActivationError, AgentEnvelope, Intent, TraceEvent
 from beam_ray.keyed.sources import EventSource, envelopes_of
 from beam_ray.keyed.state import KeyedState
+from beam_ray.utils.loops import cancel_all
 
 Execute = Callable[[ActivationInput, ActivationCalls], Awaitable[Staged | Failure]]
 
@@ -40,9 +41,7 @@ class Dispatcher:
                 self._room.release()
                 yield result
         finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+            await cancel_all(tasks)
 
     def _stop(self, failure: Exception | None) -> None:
         self._stopped = True

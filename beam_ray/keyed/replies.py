@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
-from beam_ray.core.errors import InputError
 from beam_ray.core.messages import Reply
 from beam_ray.models.store import Store
 
@@ -34,19 +31,3 @@ class ReplayStore(Store):
     def release(self, keys: list[bytes]) -> None:
         if keys and not self._keeps_all:
             self._db.executemany("DELETE FROM replies WHERE key = ?", [(key,) for key in keys])
-
-
-@contextmanager
-def replay_store(path: Path | None) -> Iterator[ReplayStore]:
-    with ExitStack() as stack:
-        if path:
-            from filelock import FileLock, Timeout
-
-            try:
-                path.parent.mkdir(parents=True, exist_ok=True)
-                stack.enter_context(FileLock(f"{path}.lock", thread_local=False).acquire(timeout=0))
-            except Timeout:
-                raise InputError(f"store: another run is using {path}. Wait for it, or choose another file.") from None
-            except OSError as error:
-                raise InputError(f"store: cannot write to {path}: {error.strerror}.") from None
-        yield stack.enter_context(closing(ReplayStore(path)))

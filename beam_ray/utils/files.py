@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -27,6 +27,20 @@ def replacing(path: Path) -> Iterator[TextIO]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def locked(lock: Path, option: str, place: Path) -> AbstractContextManager[Any]:
+    """Take the lock file of a place that this option names, until the end of the `with` block."""
+    from filelock import FileLock, Timeout
+
+    try:
+        lock.parent.mkdir(parents=True, exist_ok=True)
+        return FileLock(lock, thread_local=False).acquire(timeout=0)
+    except Timeout:
+        said = f"another run is using {place}, here or in another process"
+        raise InputError(f"{option}: {said}. Wait for it, or choose another {option}.") from None
+    except OSError as error:
+        raise InputError(f"{option}: cannot write to {place}: {error.strerror}.") from None
 
 
 def write_json(path: str | Path, document: Any) -> None:
