@@ -5,12 +5,17 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Callable
+from functools import wraps
+from typing import TypeVar
 
 from beam_ray.data.latex import canonical
 from beam_ray.data.numerals import NUMBER, flatten_fractions, plain_number, spelt_number, tidy, value_of, written
 from beam_ray.data.statements import LONGEST, Statement, conclusion, is_json, sentences, statements
 from beam_ray.models.thinking import without_thinking
 
+T = TypeVar("T")
+
+CACHE_SIZE = 16_384
 _SHORT = 200  # a reply up to this long may be a bare answer
 
 _DECLINES = re.compile(
@@ -46,18 +51,39 @@ _REJECTS = re.compile(r"\b(?:not|incorrect|wrong|none|eliminate|rule out)\b|n't\
 _OPTION_LINE = re.compile(r"^[ *-]{0,6}\(?[A-Z][).:]", re.MULTILINE)
 
 
+def memoized(function: Callable[..., T]) -> Callable[..., T]:
+    """A search scores the same replies again and again. Only their 64-bit hashes are kept, so results must be short."""
+    results: dict[int, T] = {}
+
+    @wraps(function)
+    def lookup(*texts: str) -> T:
+        try:
+            return results[key := hash(texts)]
+        except KeyError:
+            if len(results) >= CACHE_SIZE:
+                results.clear()
+        results[key] = result = function(*texts)
+        return result
+
+    return lookup
+
+
+@memoized
 def extract_number(reply: str) -> str | None:
     return _extract(reply, _number, _unmarked_number)
 
 
+@memoized
 def extract_math(reply: str) -> str | None:
     return _extract(reply, _math, _unmarked_math)
 
 
+@memoized
 def extract_choice(reply: str) -> str | None:
     return _extract(reply, _choice, _unmarked_choice)
 
 
+@memoized
 def extract_text(reply: str) -> str | None:
     return _extract(reply, lambda stated: plain_text(stated.text), _unmarked_text)
 

@@ -7,20 +7,24 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import partial, wraps
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any
 
 from beam_ray.core.errors import BeamRayError, InputError
-from beam_ray.data import answers
+from beam_ray.data.answers import (
+    extract_choice,
+    extract_math,
+    extract_number,
+    extract_text,
+    folded,
+    memoized,
+    plain_text,
+)
 from beam_ray.data.latex import canonical
 from beam_ray.data.numerals import NUMBER, flatten_fractions, plain_number, tidy
 from beam_ray.data.statements import LONGEST, statements
 from beam_ray.models.thinking import without_thinking
 from beam_ray.utils.references import resolve
-
-T = TypeVar("T")
-
-CACHE_SIZE = 16_384
 
 _UNSPACED = r"\u3040-\u30ff\u4e00-\u9fff"  # in Chinese and Japanese, each character counts as a word
 _WORD = re.compile(rf"[{_UNSPACED}]|(?<![\w)])-?\d++(?:[.,]\d++){{0,30}}+(?![a-z])|[^\W_{_UNSPACED}]+[+#]*")
@@ -95,70 +99,32 @@ def _call(name: str, function: Callable[..., Any], reply: str, *rest: str) -> An
         ) from error
 
 
-def _memoized(function: Callable[..., T]) -> Callable[..., T]:
-    """A search scores the same replies again and again. Only their 64-bit hashes are kept, so results must be short."""
-    results: dict[int, T] = {}
-
-    @wraps(function)
-    def lookup(*texts: str) -> T:
-        try:
-            return results[key := hash(texts)]
-        except KeyError:
-            if len(results) >= CACHE_SIZE:
-                results.clear()
-        results[key] = result = function(*texts)
-        return result
-
-    return lookup
-
-
-# These are defined here, not just wrapped, so that they pickle by name and each process keeps one cache.
-@_memoized
-def _number(reply: str) -> str | None:
-    return answers.extract_number(reply)
-
-
-@_memoized
-def _math(reply: str) -> str | None:
-    return answers.extract_math(reply)
-
-
-@_memoized
-def _choice(reply: str) -> str | None:
-    return answers.extract_choice(reply)
-
-
-@_memoized
-def _exact(reply: str) -> str | None:
-    return answers.extract_text(reply)
-
-
 def _is_worked(label: str) -> bool:
     """Some data sets give the whole solution as the label."""
     return next(statements(label), None) is not None
 
 
-@_memoized
+@memoized
 def _number_label(label: str) -> str | None:
     if _is_worked(label) or len(NUMBER.findall(flatten_fractions(tidy(label)))) <= 1:
-        return _number(label)
+        return extract_number(label)
     return plain_number(canonical(label[:LONGEST]))
 
 
-@_memoized
+@memoized
 def _math_label(label: str) -> str | None:
     if _is_worked(label):
-        return _math(label)
-    return _math(rf"\boxed{{{label}}}") if len(label) < LONGEST else None
+        return extract_math(label)
+    return extract_math(rf"\boxed{{{label}}}") if len(label) < LONGEST else None
 
 
 def _exact_label(label: str) -> str | None:
-    return _exact(label) if _is_worked(label) else answers.plain_text(label)
+    return extract_text(label) if _is_worked(label) else plain_text(label)
 
 
 def _words(text: str) -> tuple[str, ...]:
     """Lower-case words and canonical numbers."""
-    words = _WORD.findall(answers.folded(without_thinking(text)))
+    words = _WORD.findall(folded(without_thinking(text)))
     return tuple(plain_number(word) or word if "," in word or "." in word else word for word in words)
 
 
@@ -173,32 +139,32 @@ def _same_value(answer: str | None, label: str | None) -> float:
     return float(abs(Fraction(answer) - Fraction(label)) <= min(abs(Fraction(label)) / 10**5, Fraction(1, 10**6)))
 
 
-@_memoized
+@memoized
 def _score_number(reply: str, label: str) -> float:
-    return _same_value(_number(reply), _number_label(label))
+    return _same_value(extract_number(reply), _number_label(label))
 
 
-@_memoized
+@memoized
 def _score_math(reply: str, label: str) -> float:
-    answer, wanted = _math(reply), _math_label(label)
+    answer, wanted = extract_math(reply), _math_label(label)
     if answer and wanted and "=" not in wanted:  # "a + b = 5" answers a question that asks for 5
         answer = answer.rpartition(" = ")[2]
     return _same_value(answer, wanted)
 
 
-@_memoized
+@memoized
 def _score_choice(reply: str, label: str) -> float:
-    answer = _choice(reply)
-    return float(answer is not None and answer == _choice(label))
+    answer = extract_choice(reply)
+    return float(answer is not None and answer == extract_choice(label))
 
 
-@_memoized
+@memoized
 def _score_exact(reply: str, label: str) -> float:
     wanted = _exact_label(label)
-    return float(wanted is not None and wanted in (_exact(reply), answers.plain_text(without_thinking(reply))))
+    return float(wanted is not None and wanted in (extract_text(reply), plain_text(without_thinking(reply))))
 
 
-@_memoized
+@memoized
 def _score_contains(reply: str, label: str) -> float:
     wanted = _words(label)
     return float(bool(wanted) and f" {' '.join(wanted)} " in f" {' '.join(_words(reply))} ")
@@ -210,7 +176,7 @@ def _bag(text: str) -> Counter[str]:
     return Counter([word for word in words if word not in ("a", "an", "the")] or words)
 
 
-@_memoized
+@memoized
 def _score_f1(reply: str, label: str) -> float:
     said, wanted = _bag(reply), _bag(label)
     return 2 * (wanted & said).total() / (said.total() + wanted.total() or 1)
@@ -219,10 +185,16 @@ def _score_f1(reply: str, label: str) -> float:
 _BUILT_IN = {
     scorer.name: scorer
     for scorer in [
-        Scorer("number", _score_number, _number, _number_label, "one number, like 18, -2.5, 1,000 or 3/4"),
-        Scorer("math", _score_math, _math, _math_label, r"a short answer, or a solution with one in \boxed{}"),
-        Scorer("choice", _score_choice, _choice, _choice, "the letter of an option, like B (not its index or text)"),
-        Scorer("exact", _score_exact, _exact, _exact_label, "some text"),
+        Scorer("number", _score_number, extract_number, _number_label, "one number, like 18, -2.5, 1,000 or 3/4"),
+        Scorer("math", _score_math, extract_math, _math_label, r"a short answer, or a solution with one in \boxed{}"),
+        Scorer(
+            "choice",
+            _score_choice,
+            extract_choice,
+            extract_choice,
+            "the letter of an option, like B (not its index or text)",
+        ),
+        Scorer("exact", _score_exact, extract_text, _exact_label, "some text"),
         Scorer("contains", _score_contains, None, _words, "at least one word or number"),
         Scorer("f1", _score_f1, None, _bag, "at least one word or number"),
     ]

@@ -54,7 +54,7 @@ def statements(reply: str) -> Iterator[Statement]:
     for field in deque(_FIELD.finditer(reply), maxlen=1):
         value, end = _field_value(reply, field.end())
         # What the object's other fields say is working, but a correction after the object counts.
-        yield from _marked(reply[_object_end(reply, end) :])
+        yield from _marked(reply[_closing_brace(reply, _JSON_TOKEN, end) + 1 :])
         yield from _marked(value)
         yield Statement(value, delimited=True)
         return
@@ -83,7 +83,7 @@ def _marked(text: str) -> Iterator[Statement]:
     for marker in reversed(deque(_MARKER.finditer(text), maxlen=_TRIED)):
         rest = text[marker.end() : marker.end() + LONGEST]
         if marker["box"]:
-            if (end := _closing_brace(rest)) is not None:
+            if (end := _closing_brace(rest, _BRACE)) < len(rest):
                 yield Statement(rest[:end].strip(), delimited=True)
         elif marker["tag"]:
             yield Statement(rest.partition("</")[0].strip(), delimited=True)
@@ -95,13 +95,14 @@ def _marked(text: str) -> Iterator[Statement]:
             yield Statement(parts[0], delimited=False)
 
 
-def _closing_brace(text: str) -> int | None:
+def _closing_brace(text: str, tokens: re.Pattern[str], start: int = 0) -> int:
+    """Where the brace that is open at `start` closes, or else the length of the text."""
     depth = 1
-    for brace in _BRACE.finditer(text):
+    for brace in tokens.finditer(text, start):
         depth += {"{": 1, "}": -1}.get(brace[0], 0)
         if depth == 0:
             return brace.start()
-    return None
+    return len(text)
 
 
 def _field_value(reply: str, start: int) -> tuple[str, int]:
@@ -116,12 +117,3 @@ def _field_value(reply: str, start: int) -> tuple[str, int]:
 def _unescape(text: str) -> str:
     text = _ESCAPE.sub(lambda m: chr(int(m[1], 16)) if m[1] else "\n" if m[2] else m[3], text)
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")  # joins \ud83d\ude00 into one
-
-
-def _object_end(reply: str, start: int) -> int:
-    depth = 1
-    for token in _JSON_TOKEN.finditer(reply, start):
-        depth += {"{": 1, "}": -1}.get(token[0], 0)
-        if depth == 0:
-            return token.end()
-    return len(reply)
