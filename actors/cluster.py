@@ -15,6 +15,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 from beam_ray.core.errors import BeamRayError, InputError
 
@@ -62,7 +63,7 @@ def muted() -> AbstractContextManager[None]:
     """The cluster's warnings go to stdout, among our results, whatever log_to_driver says."""
     from ray._private import worker
 
-    return nullcontext() if is_verbose() else _set(worker, "_worker_logs_enabled", False)
+    return nullcontext() if is_verbose() else patch.object(worker, "_worker_logs_enabled", False)
 
 
 def _reaper() -> subprocess.Popen[bytes]:
@@ -113,7 +114,9 @@ def private_head() -> Iterator[PrivateHead]:
         # A head asks cloud metadata addresses where it runs, even with usage stats off, unless it finds this file.
         home = stack.enter_context(tempfile.TemporaryDirectory(prefix="beam-ray-", ignore_cleanup_errors=True))
         (Path(home) / "ray_bootstrap_config.yaml").write_text("{}\n")
-        stack.enter_context(_set(ray_constants, "ENABLE_RAY_CLUSTER", False))  # it was read when ray was imported
+        stack.enter_context(
+            patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False)
+        )  # it was read when ray was imported
         stack.callback(_reload_auth)
         stack.enter_context(environment(settings))
         _reload_auth()
@@ -140,13 +143,3 @@ def environment(settings: Mapping[str, str]) -> Iterator[None]:
                 del os.environ[name]
             else:
                 os.environ[name] = value
-
-
-@contextmanager
-def _set(module: object, name: str, value: object) -> Iterator[None]:
-    before = getattr(module, name)
-    setattr(module, name, value)
-    try:
-        yield
-    finally:
-        setattr(module, name, before)

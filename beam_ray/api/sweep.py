@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -37,7 +38,7 @@ if TYPE_CHECKING:
     from beam_ray.search.finding import Finding
 
 
-class _Options(Settings):
+class _SweepOptions(Settings):
     trials: int | None = Field(ge=1, le=1000)
     concurrency: int = Field(ge=1, le=1000)
     gpus_per_trial: float = Field(ge=0)
@@ -76,7 +77,7 @@ def sweep(
     Without `trials`, there are as many as the budget feeds, from 4 to 12.
     """
     try:
-        options = _Options(
+        options = _SweepOptions(
             trials=trials,
             concurrency=concurrency,
             gpus_per_trial=gpus_per_trial,
@@ -84,7 +85,7 @@ def sweep(
             merge=merge,
         )
     except ValidationError as error:
-        raise InputError(explain(error, _Options)) from None
+        raise InputError(explain(error, _SweepOptions)) from None
     written = team_from(team, base_url)
     chosen = checked_settings(written, settings)
     ranges = Ranges.of((read_yaml(space) if isinstance(space, str | Path) else space) or {}, chosen)
@@ -99,23 +100,19 @@ def sweep(
         return publish(workspace, written, finding, report, digest(examples.signature, chosen, ranges))
 
 
+@dataclass
 class _Sweep:
-    def __init__(
-        self,
-        team: Team,
-        examples: Examples,
-        settings: OptimizationConfig,
-        ranges: Ranges,
-        options: _Options,
-        folder: Path,
-    ) -> None:
-        self._team, self._examples, self._settings = team, examples, settings
-        self._ranges, self._options, self._folder = ranges, options, folder
-        self._phase = "measuring the original"
-        self.warnings: list[str] = []
+    team: Team
+    examples: Examples
+    settings: OptimizationConfig
+    ranges: Ranges
+    options: _SweepOptions
+    folder: Path
+    phase: str = "measuring the original"
+    warnings: list[str] = field(default_factory=list)
 
     def progress(self, status: Status) -> Progress:
-        return by_budget(status._replace(phase=self._phase))
+        return by_budget(status._replace(phase=self.phase))
 
     async def find(self, driver: Driver) -> Finding:
         import ray
@@ -129,28 +126,27 @@ class _Sweep:
         from beam_ray.search.sweep.allocation import Allocation
         from beam_ray.search.sweep.final import final
 
-        team, settings, options = self._team, self._settings, self._options
+        team, settings, options = self.team, self.settings, self.options
         check_gpus(options.gpus_per_trial)
-        evaluator = Evaluator(driver, team.space(settings), self._examples.cases, settings, budget_of(settings))
+        evaluator = Evaluator(driver, team.space(settings), self.examples.cases, settings, budget_of(settings))
         if not await prepare(evaluator):
             finding = await final(evaluator, [])
             finding.notes["trials"] = []
             return finding
 
-        self._phase = "running trials"
+        self.phase = "running trials"
         cases = [(case.key, label) for case, label in zip(evaluator.cases, evaluator.labels, strict=True)]
-        signature = digest(evaluator.space.fingerprint, cases[: evaluator.size], settings, self._ranges, options.merge)
-        journal = Journal(self._folder / signature[:16], team, evaluator.evidence.objective)
+        signature = digest(evaluator.space.fingerprint, cases[: evaluator.size], settings, self.ranges, options.merge)
+        journal = Journal(self.folder / signature[:16], team, evaluator.evidence.objective)
         allocation = Allocation.of(evaluator, options.trials)
-        allocation = allocation._replace(
-            trials=max(allocation.trials, len(journal.entries))
-        )  # those that were begun count
+        # Those that were begun count.
+        allocation = allocation._replace(trials=max(allocation.trials, len(journal.entries)))
         with ExitStack() as stack:
             if server := start_parameter_server(journal.folder / "pushes.jsonl") if options.merge else None:
                 stack.callback(ray.kill, server)
             evaluator.width = options.tasks_per_trial
             self.warnings += await run_trials(
-                evaluator, server, self._ranges, allocation, journal, options.concurrency, options.gpus_per_trial
+                evaluator, server, self.ranges, allocation, journal, options.concurrency, options.gpus_per_trial
             )
             evaluator.width = None
         entries = list(journal.entries.values())
@@ -160,7 +156,7 @@ class _Sweep:
                 raise BeamRayError(f"{trouble} Run with --verbose to see Ray's messages.")
             self.warnings.append(f"{trouble} The same command tries them again.")
 
-        self._phase = "verifying"
+        self.phase = "verifying"
         finding = await final(evaluator, [entry.standing for entry in entries if entry.standing])
         finding.notes["trials"] = [entry.row() for entry in entries]
         return finding

@@ -8,7 +8,8 @@ import inspect
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -193,10 +194,8 @@ class Execution:
                 entry.inputs = _copied(params)
             await self._report(entry, "running")
             try:
-                async with _Deadline(step.timeout) as deadline:
-                    return await action.run(
-                        StepAttempt(params, self._remote, self._on_step, deadline.start, entry, self.log)
-                    )
+                async with _deadline(step.timeout) as start:
+                    return await action.run(StepAttempt(params, self._remote, self._on_step, start, entry, self.log))
             except Exception as error:
                 entry.errors.append(_described(error))
                 cause = error.root_cause if isinstance(error, WorkflowFailed) else error
@@ -218,8 +217,8 @@ class Execution:
         context = await self._context_of(step.id)
         try:
             if not isinstance(recovery, Continue | Stop):
-                async with _Deadline(step.timeout) as deadline:
-                    deadline.start()
+                async with _deadline(step.timeout) as start:
+                    start()
                     recovery = await Handler(recovery)(error, context)
             if isinstance(recovery, Continue):
                 self._dag.reads(step.id, recovery.value)
@@ -245,25 +244,16 @@ class Execution:
                 logger.exception("on_step failed")
 
 
-class _Deadline:
-    """An attempt's time limit. It starts when the work does, so a wait for a Ray worker is not counted."""
-
-    def __init__(self, seconds: float | None) -> None:
-        self._seconds, self._limit = seconds, asyncio.timeout(None)
-
-    def start(self) -> None:
-        if self._seconds:
-            self._limit.reschedule(asyncio.get_running_loop().time() + self._seconds)
-
-    async def __aenter__(self) -> _Deadline:
-        await self._limit.__aenter__()
-        return self
-
-    async def __aexit__(self, *ending: Any) -> None:
-        try:
-            await self._limit.__aexit__(*ending)
-        except TimeoutError:
-            raise TimeoutError(f"it took longer than its timeout of {self._seconds:g} s") from None
+@asynccontextmanager
+async def _deadline(seconds: float | None) -> AsyncIterator[Callable[[], None]]:
+    """An attempt's time limit, and a function that starts it. So a wait for a Ray worker is not counted."""
+    try:
+        async with asyncio.timeout(None) as limit:
+            yield lambda: limit.reschedule(seconds and asyncio.get_running_loop().time() + seconds)
+    except TimeoutError:
+        if limit.expired():
+            raise TimeoutError(f"it took longer than its timeout of {seconds:g} s") from None
+        raise
 
 
 def _described(error: BaseException) -> str:

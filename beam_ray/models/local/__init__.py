@@ -11,13 +11,12 @@ from typing import Any
 from pydantic import ValidationError
 
 from beam_ray.core.errors import InputError
-from beam_ray.core.messages import Messages, Reply, Request
+from beam_ray.core.messages import Reply, Request
 from beam_ray.models.base import RequestLLM
 from beam_ray.models.completions import answer_in
 from beam_ray.models.config import LLMConfig
 from beam_ray.models.local.order import Checkpoint, Options, Order
 from beam_ray.models.local.server import server_for
-from beam_ray.utils.loops import run_sync
 
 PREFIX = "local:"
 _HUB_ID = re.compile(r"(?P<id>(?:\w[\w.-]*/)?\w[\w.-]*)(?:@(?P<revision>[\w./-]+))?")
