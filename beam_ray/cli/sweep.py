@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,18 +13,23 @@ from beam_ray.cli.optimize import forecast, summary_of
 from beam_ray.cli.terminal import progress_display, say
 
 
+@dataclass
+class TrialOptions:
+    trials: Annotated[int | None, Option(min=1, help="[default: as many as the budget feeds, from 4 to 12]")] = None
+    concurrency: Annotated[int, Option(min=1, help="Trials at once.")] = 4
+    gpus_per_trial: Annotated[float, Option(min=0, help="A whole number, or a share of one GPU.")] = 0
+    tasks_per_trial: Annotated[int | None, Option(min=1, help="The most tasks that one trial has in flight.")] = None
+    space: Annotated[Path | None, Option(help="A YAML file of the settings to try, over the default ones.")] = None
+    merge: Annotated[bool, Option(help="Let trials pool their logits in a parameter server.")] = True
+
+
 def sweep(
     team: o.Team,
     data: o.Data,
     out: o.Folder = Path("run"),
-    trials: Annotated[int | None, Option(min=1, help="[default: as many as the budget feeds, from 4 to 12]")] = None,
-    concurrency: Annotated[int, Option(min=1, help="Trials at once.")] = 4,
-    gpus_per_trial: Annotated[float, Option(min=0, help="A whole number, or a share of one GPU.")] = 0,
-    tasks_per_trial: Annotated[int | None, Option(min=1, help="The most tasks that one trial has in flight.")] = None,
-    space: Annotated[Path | None, Option(help="A YAML file of the settings to try, over the default ones.")] = None,
-    merge: Annotated[bool, Option(help="Let trials pool their logits in a parameter server.")] = True,
     dry_run: o.DryRun = False,
     *,
+    tuning: TrialOptions,
     budget: o.BudgetOptions,
     search: o.SearchOptions,
     source: o.SourceOptions,
@@ -34,21 +40,9 @@ def sweep(
 
     if dry_run:
         return say(*forecast(team, data, source, o.values(budget, search), passes=5))
+    settings = o.values(tuning, budget, search, source, address=address)
     with progress_display() as progress:
-        report = command.sweep(
-            team,
-            data,
-            out,
-            trials=trials,
-            concurrency=concurrency,
-            gpus_per_trial=gpus_per_trial,
-            tasks_per_trial=tasks_per_trial,
-            space=space,
-            merge=merge,
-            address=address,
-            progress=progress,
-            **o.values(budget, search, source),
-        )
+        report = command.sweep(team, data, out, progress=progress, **settings)
     say(*_table(report["trials"]), "", *summary_of(report, out))
     raise Exit(o.SOME_ROWS_FAILED if report["failures"] else 0)
 

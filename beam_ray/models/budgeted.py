@@ -30,12 +30,6 @@ class Budgeted:
                     return await self._pay(request, context)
         return await self._pay(request, context)
 
-    def expect(self, usage: Usage) -> None:
-        """From now on, reserve at least this much."""
-        self._is_predictable = True
-        self._may_spend |= bool(usage.tokens)
-        self._least = Usage(max(self._least.input, usage.input), max(self._least.output, usage.output))
-
     async def _pay(self, request: Request, context: Context) -> Reply:
         provider = self._provider
         bound = provider.most(request) if provider.most else most_usage(request, provider.settings)
@@ -85,7 +79,7 @@ class Budgeted:
         self._is_predictable = True
         self._may_spend = self._may_spend or bool(used.tokens)
         if used.input > bound.input or used.output > bound.output:
-            self.expect(Usage(2 * used.input, 2 * used.output))
+            self._least = Usage(max(self._least.input, 2 * used.input), max(self._least.output, 2 * used.output))
 
 
 def _is_count(usage: Usage) -> bool:

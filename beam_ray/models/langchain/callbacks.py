@@ -38,17 +38,13 @@ class LangChainCallbackHandler(BaseCallbackHandler):
     def reset(self) -> None:
         with self._lock:
             self.prompt_tokens = self.completion_tokens = self.calls = self.errors = 0
-            self._parts = Usage()  # of those tokens: the cache's and the thinking
+            self.usage = Usage()  # with the cache's tokens and the thinking
             self.estimated = False  # whether some model reported no usage, so that it was guessed from the length
             self.events: deque[Event] = deque(maxlen=MOST_EVENTS)
 
     @property
     def total_tokens(self) -> int:
         return self.prompt_tokens + self.completion_tokens
-
-    @property
-    def usage(self) -> Usage:
-        return self._parts._replace(input=self.prompt_tokens, output=self.completion_tokens)
 
     def reply(self, text: str) -> Reply:
         """This text with the tokens so far, as an `execute_fn` reports them."""
@@ -69,16 +65,11 @@ class LangChainCallbackHandler(BaseCallbackHandler):
         written = sum(len(choice.text) for choices in response.generations for choice in choices)
         used = usage or Usage(read // 4 + 1, written // 4 + 1)
         with self._lock:
-            self._parts = self._parts.plus(used)
-        self.count(run_id, used.input, used.output, estimated=not usage)
-
-    def count(self, run_id: UUID, prompt_tokens: int, completion_tokens: int, estimated: bool = False) -> None:
-        with self._lock:
             self.calls += 1
-            self.prompt_tokens += prompt_tokens
-            self.completion_tokens += completion_tokens
-            self.estimated |= estimated
-        self._note("llm_end", run_id, prompt_tokens + completion_tokens)
+            self.usage = self.usage.plus(used)
+            self.prompt_tokens, self.completion_tokens = self.usage.input, self.usage.output
+            self.estimated |= not usage
+        self._note("llm_end", run_id, used.tokens)
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
         self._open.pop(run_id, None)
