@@ -9,7 +9,7 @@ from typing import Any
 import ray
 
 from beam_ray.actors.channel import IO_BOUND_ACTOR, ActorLost, Channel, ChannelServer, Factory
-from beam_ray.actors.model import RemoteModel
+from beam_ray.actors.model import ModelProxy
 from beam_ray.actors.serialization import Serialized
 from beam_ray.core.errors import TryAgain
 from beam_ray.core.messages import Reply, Request
@@ -29,7 +29,7 @@ def _load_node(payload: Serialized[AgentNode]) -> AgentNode:
     if isinstance(node.llm, OpenAILLM):
         importlib.import_module("openai")  # now, while the other actors are starting too
     elif isinstance(node.llm, LocalLLM):
-        node.llm.host = RemoteModel(node.llm.checkpoint)
+        node.llm.host = ModelProxy(node.llm.checkpoint)
     return node
 
 

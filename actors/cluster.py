@@ -59,7 +59,7 @@ def is_verbose() -> bool:
     return logging.getLogger("beam_ray").isEnabledFor(logging.DEBUG)
 
 
-def muted() -> AbstractContextManager[None]:
+def muted() -> AbstractContextManager[Any]:
     """The cluster's warnings go to stdout, among our results, whatever log_to_driver says."""
     from ray._private import worker
 

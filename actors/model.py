@@ -19,8 +19,8 @@ from beam_ray.actors.capacity import scalable_node_resources
 from beam_ray.actors.channel import IO_BOUND_ACTOR, ActorLost, Channel, ChannelServer
 from beam_ray.core.errors import TryAgain
 from beam_ray.core.messages import Reply
-from beam_ray.models.local.order import Checkpoint, Order
-from beam_ray.models.local.server import BATCH_SIZE, Server
+from beam_ray.models.local.request import Checkpoint, LocalRequest
+from beam_ray.models.local.server import BATCH_SIZE, InferenceServer
 
 POOL_NAME = "beam-ray models"
 SCALE_UP_SECONDS = 600  # the wait for the autoscaler's first GPU, before the CPU has to do
@@ -31,7 +31,7 @@ REPLACEABLE_ACTOR: dict[str, Any] = IO_BOUND_ACTOR | {"max_restarts": 0}
 
 @ray.remote(**REPLACEABLE_ACTOR)
 class ModelActor(ChannelServer):
-    """Serves one Server."""
+    """Serves one InferenceServer."""
 
 
 @ray.remote(**REPLACEABLE_ACTOR)
@@ -39,20 +39,20 @@ class ModelPoolActor(ChannelServer):
     """Serves one Pool. It belongs to the agent that asked first and owns the copies, so all end with that agent."""
 
 
-class RemoteModel:
+class ModelProxy:
     """An agent's way to its model."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._checkpoint = checkpoint
         self._channel: Channel | None = None
 
-    async def __call__(self, order: Order) -> Reply:
+    async def __call__(self, request: LocalRequest) -> Reply:
         if not self._channel:
             pool = ModelPoolActor.options(name=POOL_NAME, get_if_exists=True).remote("models")  # type: ignore[attr-defined]
             self._channel = Channel(pool, Pool)
         channel = self._channel
         try:
-            return await channel.call("reply", self._checkpoint, order)
+            return await channel.call("reply", self._checkpoint, request)
         except ActorLost:
             if channel is self._channel:
                 self._channel = None
@@ -66,20 +66,20 @@ class Device(NamedTuple):
 
 
 @dataclass
-class _Copy:
+class _Replica:
     actor: Any
     channel: Channel
     load: int = 0
 
 
 class Pool:
-    """Sends an order to the least busy copy of its model. When all have a full batch, it takes another GPU."""
+    """Sends a request to the least busy copy of its model. When all have a full batch, it takes another GPU."""
 
     def __init__(self) -> None:
-        self._copies: dict[Checkpoint, dict[Device, _Copy]] = {}
+        self._copies: dict[Checkpoint, dict[Device, _Replica]] = {}
         self._scaled_up: asyncio.Task[None] | None = None
 
-    async def reply(self, checkpoint: Checkpoint, order: Order) -> Reply:
+    async def reply(self, checkpoint: Checkpoint, request: LocalRequest) -> Reply:
         self._scaled_up = self._scaled_up or asyncio.create_task(_scale_up())
         await asyncio.shield(self._scaled_up)
         copies = self._copies.setdefault(checkpoint, {})
@@ -88,7 +88,7 @@ class Pool:
         device, copy = min(copies.items(), key=lambda item: item[1].load)
         copy.load += 1
         try:
-            return await copy.channel.call("reply", order)
+            return await copy.channel.call("reply", request)
         except ActorLost:
             if copies.get(device) is copy:
                 ray.kill(copies.pop(device).actor)
@@ -103,8 +103,8 @@ class Pool:
             device = min(unused, key=tenants.__getitem__)
             there = NodeAffinitySchedulingStrategy(device.node, soft=False)
             actor = ModelActor.options(scheduling_strategy=there).remote(f"local:{checkpoint.name}")  # type: ignore[attr-defined]
-            factory = partial(Server, checkpoint, device.gpu, device.threads)
-            self._copies[checkpoint][device] = _Copy(actor, Channel(actor, factory))
+            factory = partial(InferenceServer, checkpoint, device.gpu, device.threads)
+            self._copies[checkpoint][device] = _Replica(actor, Channel(actor, factory))
 
 
 def _nodes() -> list[tuple[str, int, int]]:

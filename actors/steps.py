@@ -19,11 +19,11 @@ AsyncHandler = Callable[..., Coroutine[Any, Any, Any]]
 
 # Steps mostly wait, and one that held a CPU could starve the steps that it waits for. So they reserve none, and this
 # bounds the worker processes in its place.
-TASKS_PER_CPU, FEWEST_TASKS = 2, 8
+TASKS_PER_CPU, MIN_TASKS = 2, 8
 
 
 def _free_slots() -> asyncio.Semaphore:
-    return asyncio.Semaphore(max(FEWEST_TASKS, int(TASKS_PER_CPU * ray.cluster_resources().get("CPU", 0))))
+    return asyncio.Semaphore(max(MIN_TASKS, int(TASKS_PER_CPU * ray.cluster_resources().get("CPU", 0))))
 
 
 _slots = PerLoop(_free_slots)

@@ -30,7 +30,7 @@ from beam_ray.utils.loops import in_thread, run_sync
 
 CPUS_PER_TRIAL = 0.25  # it mostly waits for replies
 RESTARTS = 5  # of one trial
-PATIENCE, PATIENCE_WITH_AUTOSCALER = 60.0, 900.0  # seconds in which no trial has a place to run
+PLACEMENT_TIMEOUT, AUTOSCALER_TIMEOUT = 60.0, 900.0  # seconds in which no trial has a place to run
 RANDOM_TRIALS = 6  # before Optuna trusts its model
 
 
@@ -98,18 +98,18 @@ class _Searcher(OptunaSearch):
         """The journal is its checkpoint."""
 
 
-class _Clerk(tune.Callback):
+class _JournalCallback(tune.Callback):
     """Keeps the journal, and knows when Tune should give up."""
 
-    def __init__(self, journal: Journal, patience: float) -> None:
-        self._journal, self._patience, self._last_busy = journal, patience, time.monotonic()
+    def __init__(self, journal: Journal, timeout: float) -> None:
+        self._journal, self._timeout, self._last_busy = journal, timeout, time.monotonic()
         self.failure: Exception | None = None
         self.cancelled = self.starved = False
 
     def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
         if any(trial.status == trial.RUNNING for trial in trials):
             self._last_busy = time.monotonic()
-        self.starved |= time.monotonic() - self._last_busy > self._patience
+        self.starved |= time.monotonic() - self._last_busy > self._timeout
 
     def on_trial_result(self, iteration: int, trials: list[Any], trial: Any, result: dict[str, Any], **_: Any) -> None:
         # Both are taken out of the result, which Tune would write to its files.
@@ -141,15 +141,15 @@ class _Clerk(tune.Callback):
             self.failure = self.failure or error
 
 
-class _Halt(tune.Stopper):
-    def __init__(self, clerk: _Clerk) -> None:
-        self._clerk = clerk
+class _Stopper(tune.Stopper):
+    def __init__(self, callback: _JournalCallback) -> None:
+        self._callback = callback
 
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
         return False
 
     def stop_all(self) -> bool:
-        return self._clerk.gives_up()
+        return self._callback.gives_up()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return tune.stopper.NoopStopper, ()  # Tune pickles its settings, and has no use for the journal
@@ -168,8 +168,8 @@ async def run_trials(
     actor = tune.with_parameters(TrialActor, evaluator=Serialized(evaluator, "the scorer"), server=server)
     if (missing := allocation.trials - sum(entry.has_ended for entry in journal.entries.values())) <= 0:
         return []
-    patience = PATIENCE if gpus and not can_grow() else PATIENCE_WITH_AUTOSCALER
-    clerk = _Clerk(journal, patience)
+    timeout = PLACEMENT_TIMEOUT if gpus and not can_grow() else AUTOSCALER_TIMEOUT
+    callback = _JournalCallback(journal, timeout)
 
     def fit() -> None:
         # Trials write no files, so this folder need exist on no other node.
@@ -184,8 +184,8 @@ async def run_trials(
                 reuse_actors=True,
                 max_failures=RESTARTS,
                 raise_on_failed_trial=False,
-                callbacks=[clerk],
-                stop=_Halt(clerk),
+                callbacks=[callback],
+                stop=_Stopper(callback),
                 storage_path=scratch,
                 name=f"sweep-{time.time_ns()}",
                 trial_dirname_creator=lambda trial: trial.trial_id,
@@ -196,18 +196,18 @@ async def run_trials(
     try:
         await asyncio.shield(fitting)
     except asyncio.CancelledError:
-        clerk.cancelled = True  # Tune must end its actors before Ray goes away
+        callback.cancelled = True  # Tune must end its actors before Ray goes away
         await asyncio.gather(fitting, return_exceptions=True)
         raise
-    if clerk.failure:
-        raise clerk.failure
-    if not clerk.starved:
+    if callback.failure:
+        raise callback.failure
+    if not callback.starved:
         return []
     if not gpus:
-        raise BeamRayError(f"no trial found a free CPU in {patience:g} s. Free one, and run the same command.")
+        raise BeamRayError(f"no trial found a free CPU in {timeout:g} s. Free one, and run the same command.")
     # Whoever holds the GPUs may never let go, and a lost node may never come back.
     await run_trials(evaluator, server, ranges, allocation, journal, concurrency, 0)
-    return [f"No GPU came free in {patience:g} s, so the remaining trials ran on CPUs."]
+    return [f"No GPU came free in {timeout:g} s, so the remaining trials ran on CPUs."]
 
 
 def _scheduler(cases: int) -> ASHAScheduler:

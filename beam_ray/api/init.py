@@ -65,9 +65,9 @@ def init(folder: Path, topology: str, model: str, base_url: str | None = None) -
 
 
 def _word_problem(seed: int) -> dict[str, str]:
-    dice = random.Random(seed)
-    a, b, c, d = dice.randint(12, 99), dice.randint(12, 49), dice.randint(11, 99), dice.randint(3, 9)
-    task, answer = dice.choice(
+    rng = random.Random(seed)
+    a, b, c, d = rng.randint(12, 99), rng.randint(12, 49), rng.randint(11, 99), rng.randint(3, 9)
+    task, answer = rng.choice(
         [
             (
                 f"Of {a} boxes of {b} pens, {c} pens break. The rest sell at ${d} each. How many dollars is that?",

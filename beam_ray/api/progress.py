@@ -1,4 +1,4 @@
-"""Telling the caller how a command is getting on."""
+"""Progress reports for the caller, by polling the driver."""
 
 from __future__ import annotations
 

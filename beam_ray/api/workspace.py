@@ -1,4 +1,4 @@
-"""The folder in which a command keeps what it has paid for."""
+"""The folder in which a command keeps what it has paid for: a file lock, and a checksum that shows edited results."""
 
 from __future__ import annotations
 

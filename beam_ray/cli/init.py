@@ -10,12 +10,12 @@ from typer import Argument, Option
 
 from beam_ray.cli.terminal import say
 
-Topology = Literal["full_connected", "debate", "chain", "star", "layered", "random"]
+TopologyName = Literal["full_connected", "debate", "chain", "star", "layered", "random"]
 
 
 def init(
     folder: Annotated[Path, Argument(help="Where to write them.")] = Path(),
-    topology: Annotated[Topology, Option(help="Who reads whom.")] = "debate",
+    topology: Annotated[TopologyName, Option(help="Who reads whom.")] = "debate",
     model: Annotated[str, Option(help="The model's name at the endpoint.")] = "gpt-4o-mini",
     base_url: Annotated[str | None, Option(help="An OpenAI-compatible endpoint, in place of OpenAI's.")] = None,
 ) -> None:

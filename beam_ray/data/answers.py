@@ -1,4 +1,4 @@
-"""The answer that a reply states, written so that equal answers are equal strings. None when it states none."""
+"""Rule-based answer extraction, to a canonical form in which equal answers are equal strings. None if there is none."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from beam_ray.data.latex import canonical
 from beam_ray.data.numerals import NUMBER, flatten_fractions, plain_number, spelt_number, tidy, value_of, written
-from beam_ray.data.statements import LONGEST, Statement, conclusion, is_json, sentences, statements
+from beam_ray.data.statements import MAX_STATEMENT_LENGTH, Statement, conclusion, is_json, sentences, statements
 from beam_ray.models.thinking import without_thinking
 
 T = TypeVar("T")
@@ -138,7 +138,7 @@ def _unmarked_number(reply: str) -> str | None:
         return number
     if last := _CODE.sub("", conclusion(reply) or ""):
         said = _numbers_in(last)
-        _, equals, result = reply[-LONGEST:].rpartition("=")
+        _, equals, result = reply[-MAX_STATEMENT_LENGTH:].rpartition("=")
         if equals and (computed := _numbers_in(result)[:1]) and computed[0] in said and "=" not in last:
             return computed[0]  # the closing sentence repeats the last result among other numbers
         if len(said) == 1 or "=" in last or _BOLD.search(last) or _CONCLUDES.match(last):
@@ -191,12 +191,12 @@ def _choice(stated: Statement) -> str | None:
 
 
 def _unmarked_choice(reply: str) -> str | None:
-    for sentence in reversed(sentences(reply[-LONGEST:])[-2:]):
+    for sentence in reversed(sentences(reply[-MAX_STATEMENT_LENGTH:])[-2:]):
         if (_PICKS.search(sentence) or _CONCLUDES.match(sentence)) and (letter := _only_mention(sentence)):
             return letter
     if len(_OPTION_LINE.findall(reply)) > 1:  # it goes through the options, so a letter alone picks nothing
         return None
-    for line in (reply.rpartition("\n")[2][:LONGEST], reply[:LONGEST]):
+    for line in (reply.rpartition("\n")[2][:MAX_STATEMENT_LENGTH], reply[:MAX_STATEMENT_LENGTH]):
         # "A:" at the start of a line is short for "Answer:".
         if not line.startswith("A:") and not _REJECTS.search(line[:24]) and (letter := _leading_letter(line)):
             return letter

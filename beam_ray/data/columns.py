@@ -1,4 +1,4 @@
-"""Which column is the task and which is the label."""
+"""Which column is the task and which is the label, by matching normalised names against lists of aliases."""
 
 from __future__ import annotations
 

@@ -20,10 +20,10 @@ ROW_LIMIT = 16 * 2**20
 NESTING_LIMIT = 100
 HEADER_WITHIN = 50  # lines
 
-Rows = Iterator[tuple[int, Any]]
+NumberedRows = Iterator[tuple[int, Any]]
 
 
-def read_rows(path: Path, columns: Columns) -> tuple[str, Rows]:
+def read_rows(path: Path, columns: Columns) -> tuple[str, NumberedRows]:
     """What the file's rows are counted in ("line" or "row"), and the numbered rows."""
     try:
         _check_size(path, FILE_LIMIT, "Split it.")
@@ -89,13 +89,13 @@ def _is_json_lines(path: Path) -> bool:
     return not head or (path.suffix.lower() != ".json" and not head[0].startswith("[") and head[0] != "{")
 
 
-def _json_lines(path: Path) -> Rows:
+def _json_lines(path: Path) -> NumberedRows:
     for number, line in enumerate(_lines(path), 1):
         if line := line.strip():
             yield number, _parse(line, path, number)
 
 
-def _json(path: Path, columns: Columns) -> Rows:
+def _json(path: Path, columns: Columns) -> NumberedRows:
     _check_size(path, JSON_LIMIT, "Save it as JSONL, which is streamed.")
     document = _parse("".join(_lines(path, JSON_LIMIT)), path, 1)
     if isinstance(document, dict):
@@ -110,7 +110,7 @@ def _json(path: Path, columns: Columns) -> Rows:
     yield from enumerate(document, 1)
 
 
-def _table(path: Path, columns: Columns, delimiters: str) -> Rows:
+def _table(path: Path, columns: Columns, delimiters: str) -> NumberedRows:
     csv.field_size_limit(max(csv.field_size_limit(), ROW_LIMIT))
     lines = _lines(path)
     head = list(islice(lines, HEADER_WITHIN))
@@ -171,7 +171,7 @@ def _find_header(head: list[str], columns: Columns, delimiters: str) -> tuple[st
     return found
 
 
-def _parquet(path: Path) -> Rows:
+def _parquet(path: Path) -> NumberedRows:
     import pyarrow
     import pyarrow.parquet
 

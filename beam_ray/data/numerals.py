@@ -1,4 +1,4 @@
-"""Numbers as people write them, and the one way that we write each."""
+"""Number normalisation: from the ways that people write one to a canonical form, through exact fractions."""
 
 from __future__ import annotations
 

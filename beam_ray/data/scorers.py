@@ -1,4 +1,4 @@
-"""Scorers: how good a reply is, given the label."""
+"""Scorers: exact match on the extracted answer, containment and token F1, or the user's own function."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from beam_ray.data.answers import (
 )
 from beam_ray.data.latex import canonical
 from beam_ray.data.numerals import NUMBER, flatten_fractions, plain_number, tidy
-from beam_ray.data.statements import LONGEST, statements
+from beam_ray.data.statements import MAX_STATEMENT_LENGTH, statements
 from beam_ray.models.thinking import without_thinking
 from beam_ray.utils.references import resolve
 
@@ -108,14 +108,14 @@ def _is_worked(label: str) -> bool:
 def _number_label(label: str) -> str | None:
     if _is_worked(label) or len(NUMBER.findall(flatten_fractions(tidy(label)))) <= 1:
         return extract_number(label)
-    return plain_number(canonical(label[:LONGEST]))
+    return plain_number(canonical(label[:MAX_STATEMENT_LENGTH]))
 
 
 @memoized
 def _math_label(label: str) -> str | None:
     if _is_worked(label):
         return extract_math(label)
-    return extract_math(rf"\boxed{{{label}}}") if len(label) < LONGEST else None
+    return extract_math(rf"\boxed{{{label}}}") if len(label) < MAX_STATEMENT_LENGTH else None
 
 
 def _exact_label(label: str) -> str | None:

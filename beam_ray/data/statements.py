@@ -7,8 +7,8 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
-LONGEST = 1000  # characters of one statement
-_TRIED = 8  # statements of one reply, from its end
+MAX_STATEMENT_LENGTH = 1000  # characters of one statement
+_MAX_STATEMENTS = 8  # statements of one reply, from its end
 
 _FIELD = re.compile(r"""["'](?:final[_ ]?|correct[_ ]?)?answer\\?["']\s{0,20}:\s{0,20}""", re.IGNORECASE)
 _STRING = re.compile(r""""((?:[^"\\]|\\.)*+)"|'((?:[^'\\]|\\.)*+)'""", re.DOTALL)
@@ -65,7 +65,7 @@ def statements(reply: str) -> Iterator[Statement]:
 
 def conclusion(reply: str) -> str | None:
     """The closing sentence of a reply, unless it is still at work or was cut off."""
-    closing = [s for s in sentences(reply[-LONGEST:]) if re.search(r"\w", s) and not _SIGN_OFF.match(s)]
+    closing = [s for s in sentences(reply[-MAX_STATEMENT_LENGTH:]) if re.search(r"\w", s) and not _SIGN_OFF.match(s)]
     if not closing or _AT_WORK.search(last := closing[-1]) or ("=" not in last and _PLANS.search(last)):
         return None
     return last if _FINISHED.search(last) or (len(closing) == 1 and len(last.split()) <= 4) else None
@@ -80,8 +80,8 @@ def is_json(reply: str) -> bool:
 
 
 def _marked(text: str) -> Iterator[Statement]:
-    for marker in reversed(deque(_MARKER.finditer(text), maxlen=_TRIED)):
-        rest = text[marker.end() : marker.end() + LONGEST]
+    for marker in reversed(deque(_MARKER.finditer(text), maxlen=_MAX_STATEMENTS)):
+        rest = text[marker.end() : marker.end() + MAX_STATEMENT_LENGTH]
         if marker["box"]:
             if (end := _closing_brace(rest, _BRACE)) < len(rest):
                 yield Statement(rest[:end].strip(), delimited=True)
@@ -106,7 +106,7 @@ def _closing_brace(text: str, tokens: re.Pattern[str], start: int = 0) -> int:
 
 
 def _field_value(reply: str, start: int) -> tuple[str, int]:
-    rest = reply[start : start + LONGEST]
+    rest = reply[start : start + MAX_STATEMENT_LENGTH]
     if string := _STRING.match(rest):
         return _unescape(string[0][1:-1]).strip(), start + string.end()
     bare = _BARE_VALUE.match(rest)

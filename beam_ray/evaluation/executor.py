@@ -33,7 +33,7 @@ class Executor:
         self.program, self.stack, attempts = program, stack, attempts or {}
         self._run, judge = program.start(self.stack, attempts), program.judge
         self._judge = judge and Judge(judge.system_prompt, self.stack.wrap(judge.provider(attempts.get(JUDGE_ID))))
-        self._width = 4 * max(1, sum(limiter.most for limiter in self.stack.limiters.values()))
+        self._width = 4 * max(1, sum(limiter.max_limit for limiter in self.stack.limiters.values()))
         self._memos: defaultdict[tuple[str, int], dict[Any, Any]] = defaultdict(dict)
         self._failed, self.phase = 0, ""
 

@@ -1,4 +1,4 @@
-"""What every model offers."""
+"""BaseLLM: the abstract class of the user's models and of ours."""
 
 from __future__ import annotations
 

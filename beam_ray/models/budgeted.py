@@ -20,7 +20,7 @@ class Budgeted:
         # Nothing caps what the user's own code spends. Until it has shown us, it makes one call at a time.
         self._is_predictable, self._first_call = provider.is_capped, asyncio.Lock()
         self._may_spend = not provider.is_function
-        self._least = Usage()  # to reserve
+        self._floor = Usage()  # the least to reserve
         self._attempts = self._read = 0
 
     async def complete(self, request: Request, context: Context) -> Reply:
@@ -33,8 +33,8 @@ class Budgeted:
     async def _pay(self, request: Request, context: Context) -> Reply:
         provider = self._provider
         bound = provider.most(request) if provider.most else most_usage(request, provider.settings)
-        if self._least.input or self._least.output:
-            bound = Usage(max(bound.input, self._least.input), max(bound.output, self._least.output))
+        if self._floor.input or self._floor.output:
+            bound = Usage(max(bound.input, self._floor.input), max(bound.output, self._floor.output))
         # Most functions are free. The ledger stops at one that is not and has no price.
         reserved = (
             Cost(bound.tokens) if provider.is_function and not provider.price.known else provider.price.most(bound)
@@ -42,7 +42,7 @@ class Budgeted:
         try:
             await self._ledger.reserve(reserved)
         except BudgetExhausted:
-            if bound.input > OUTLIER * max(SHORT_PROMPT, self._read / (self._attempts or 1), self._least.input):
+            if bound.input > OUTLIER * max(SHORT_PROMPT, self._read / (self._attempts or 1), self._floor.input):
                 said = f"a call of up to {bound.tokens:,} tokens does not fit into the budget of {self._ledger.budget}"
                 raise CallTooLarge(said) from None
             raise
@@ -79,7 +79,7 @@ class Budgeted:
         self._is_predictable = True
         self._may_spend = self._may_spend or bool(used.tokens)
         if used.input > bound.input or used.output > bound.output:
-            self._least = Usage(max(self._least.input, 2 * used.input), max(self._least.output, 2 * used.output))
+            self._floor = Usage(max(self._floor.input, 2 * used.input), max(self._floor.output, 2 * used.output))
 
 
 def _is_count(usage: Usage) -> bool:

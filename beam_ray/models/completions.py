@@ -12,7 +12,7 @@ from beam_ray.core.usage import Usage
 from beam_ray.models.http_errors import ErrorResponse
 from beam_ray.models.thinking import without_thinking
 
-SMALLEST_WINDOW = 500  # tokens; a lower count is not a window's, but says that the server counts poorly
+MIN_CONTEXT_WINDOW = 500  # tokens; a lower count is not a window's, but says that the server counts poorly
 
 _KNOWN = {
     "response": {"id", "object", "created", "model", "choices", "usage", "service_tier", "system_fingerprint"},
@@ -149,6 +149,6 @@ def _was_truncated(messages: Messages, usage: Usage) -> bool:
     """Whether the server counted fewer tokens than the prompt can have. A word is seldom less than one."""
     read = usage.input + usage.cached + usage.cache_writes  # some count the cache beside the prompt
     texts = [content for message in messages if isinstance(content := message.get("content"), str)]
-    if usage.input < SMALLEST_WINDOW or sum(map(len, texts)) < 5 * read:
+    if usage.input < MIN_CONTEXT_WINDOW or sum(map(len, texts)) < 5 * read:
         return False
     return sum(len(_WORD.findall(text)) for text in texts) > 2 * read

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr, field_validator
 
-SLOWEST_TOKENS_PER_SECOND = 20
+MIN_TOKENS_PER_SECOND = 20
 
 
 class Settings(BaseModel):
@@ -119,7 +119,7 @@ class LLMConfig(Settings):
         """Left out, the time-out gives a slow model time to write that many tokens."""
         if "timeout" in self.model_fields_set:
             return self.timeout
-        return max(self.timeout, (max_tokens or self.max_tokens) / SLOWEST_TOKENS_PER_SECOND)
+        return max(self.timeout, (max_tokens or self.max_tokens) / MIN_TOKENS_PER_SECOND)
 
     def without_secrets(self) -> LLMConfig:
         return self.model_copy(update={"api_key": None, "api_key_env": None, "headers_env": {}})

@@ -1,4 +1,4 @@
-"""Room to think: where `max_tokens` is left out, a reply that was cut by its thinking is asked for with a higher cap.
+"""Cap escalation: without a stated `max_tokens`, a reply that its thinking cut is asked for with a higher cap.
 
 A high cap for all would leave small budgets unusable, since each call reserves its cap.
 """
@@ -12,7 +12,7 @@ from beam_ray.core.messages import Reply, Request
 from beam_ray.models.model import Context, Model
 
 CAPS = 4000, 16_000, 32_000
-FUTILE_TRIES = 3  # in a row, after which the cap is not raised until the model answers again
+MAX_FUTILE_TRIES = 3  # in a row, after which the cap is not raised until the model answers again
 
 
 class Extended:
@@ -39,7 +39,7 @@ class Extended:
         self, request: Request, context: Context, failed_at: int, outcome: Reply | CallFailed
     ) -> Reply | CallFailed:
         for cap in CAPS:
-            if cap > failed_at and cap >= self._cap and _needs_room(outcome) and self._futile < FUTILE_TRIES:
+            if cap > failed_at and cap >= self._cap and _needs_room(outcome) and self._futile < MAX_FUTILE_TRIES:
                 outcome = await self._attempt(request, context, cap)
         self._futile += isinstance(outcome, CallFailed) or _needs_room(outcome)
         return outcome

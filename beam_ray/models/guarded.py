@@ -15,11 +15,11 @@ from contextlib import suppress
 from beam_ray.core.errors import CallFailed, EndpointError, Outage, RateLimited, TryAgain, Unreachable
 from beam_ray.core.messages import Reply, Request
 from beam_ray.models.model import Context, Model, Provider
-from beam_ray.models.retried import CHECK_THE_ADDRESS, LONGEST_WAIT, CircuitOpen, backoff, is_useless_reply
+from beam_ray.models.retried import CHECK_THE_ADDRESS, MAX_RETRY_AFTER, CircuitOpen, backoff, is_useless_reply
 
 ERRORS_TO_PAUSE = 5  # in a row. It is under a call's attempts, so that no call runs out of them in an outage.
 FAILURES_TO_STOP = 100  # in a row. With 64 more in flight, a run stops within 200 calls.
-PATIENCE = 180.0  # seconds of outage
+MAX_OUTAGE = 180.0  # seconds of outage
 PROBES_BEFORE_CANARY, CANARIES = 2, 3
 
 
@@ -123,7 +123,7 @@ class Guarded:
         """Back off, and try this call. None if the outage has ended meanwhile."""
         breaker, began = self._breaker, time.monotonic()
         breaker.probes += 1
-        if (pause := backoff(breaker.last_error, breaker.probes)) > LONGEST_WAIT:
+        if (pause := backoff(breaker.last_error, breaker.probes)) > MAX_RETRY_AFTER:
             raise self._stop(f"it asks for a wait of {breaker.last_error.retry_after:,.0f} s", breaker.last_error)
         await breaker.wait(lambda: not self._is_down(), pause)
         if not self._is_down():
@@ -137,7 +137,7 @@ class Guarded:
                 breaker.errors[self._model] = -FAILURES_TO_STOP  # let these rows use up their attempts
             elif self._is_down():
                 breaker.waited += time.monotonic() - began
-                if waited >= PATIENCE:
+                if waited >= MAX_OUTAGE:
                     raise self._stop(f"no call has been answered for {waited:.0f} s", error) from None
             raise self._uncounted(error) from None
 

@@ -1,4 +1,4 @@
-"""What an endpoint's error means: fail this call, try again, slow down, or stop the run."""
+"""Classification of an endpoint's errors by status and text: fail this call, try again, slow down, or stop the run."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from beam_ray.core.errors import BeamRayError, Billed, CallFailed, EndpointError, OutOfTokens, RateLimited, TryAgain
 
-LONGEST_RATE_LIMIT = 3600  # seconds; a longer wait is for a quota
+MAX_RATE_LIMIT_WAIT = 3600  # seconds; a longer wait is for a quota
 
 _TOO_LONG = re.compile(
     r"context[ _](length|size|window)|maximum (model|context) length|(prompt|input) is too long|too many tokens"
@@ -114,7 +114,7 @@ class ErrorResponse(NamedTuple):
         """The quota's name counts for more than the wait: Gemini asks for seconds when the day's quota is gone."""
         if self.status == 402 and not (self.retry_after or _BUSY.search(self.words)):
             return True
-        is_long = _LONG_QUOTA.search(self.words) or (self.retry_after or 0) > LONGEST_RATE_LIMIT
+        is_long = _LONG_QUOTA.search(self.words) or (self.retry_after or 0) > MAX_RATE_LIMIT_WAIT
         return bool(_NO_QUOTA.search(self.words) or (self.status in (402, 429) and is_long))
 
 

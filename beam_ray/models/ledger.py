@@ -1,4 +1,4 @@
-"""The budget: reserve the most that a call can cost, then settle for what it did."""
+"""The budget, by two-phase accounting: reserve the most that a call can cost, then settle for what it did."""
 
 from __future__ import annotations
 
@@ -56,18 +56,18 @@ class Ledger:
         if self._unpriced and not self.spent.usd >= (usd := self._unpriced * rate) and not self._unpriced_role:
             self.spent, self.presumed = self.spent._replace(usd=usd), self.presumed._replace(usd=usd)
 
-    async def reserve(self, most: Cost) -> None:
+    async def reserve(self, bound: Cost) -> None:
         """Hold the most that a call can cost. When this returns, the call may start, and must be settled."""
-        if self.budget and (not self._fits(most) or self._queue):
-            await self._wait_for_room(most)
+        if self.budget and (not self._fits(bound) or self._queue):
+            await self._wait_for_room(bound)
         self._open += 1
-        self._held = self._held.plus(most)
+        self._held = self._held.plus(bound)
         if self._store:
             self._store.save_bill(self._if_killed)
             try:
                 await self._store.sync()
             except BaseException:
-                self.settle(most, Cost())
+                self.settle(bound, Cost())
                 raise
 
     def settle(self, reserved: Cost, charge: Cost, is_presumed: bool = False, role: str = "") -> None:
@@ -89,11 +89,11 @@ class Ledger:
         self._open += 1
         self.settle(Cost(), cost)
 
-    def _fits(self, most: Cost) -> bool:
+    def _fits(self, bound: Cost) -> bool:
         """Calls in flight mostly cost less than they reserved, so only what is spent can rule a call out for good."""
-        tokens, usd = self.spent.tokens + most.tokens, self.spent.usd + most.usd
+        tokens, usd = self.spent.tokens + bound.tokens, self.spent.usd + bound.usd
         if self.budget.usd and math.isnan(usd):
-            who = self._unpriced_role or ("a model" if math.isnan(most.usd) else "an earlier run")
+            who = self._unpriced_role or ("a model" if math.isnan(bound.usd) else "an earlier run")
             raise InputError(
                 f"{who} used tokens whose price is not known, so a budget in dollars cannot hold. Set its llm.price."
             )
@@ -103,10 +103,10 @@ class Ledger:
             raise BudgetExhausted(f"the budget of {self.budget} does not cover another call")
         return False
 
-    async def _wait_for_room(self, most: Cost) -> None:
+    async def _wait_for_room(self, bound: Cost) -> None:
         self._queue.append(turn := asyncio.Event())
         try:
-            while self._queue[0] is not turn or not self._fits(most):
+            while self._queue[0] is not turn or not self._fits(bound):
                 turn.clear()
                 await turn.wait()
         finally:

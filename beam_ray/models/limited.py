@@ -8,9 +8,9 @@ from collections import deque
 from beam_ray.core.errors import Outage, RateLimited
 from beam_ray.core.messages import Reply, Request
 from beam_ray.models.model import Context, Model
-from beam_ray.models.retried import LONGEST_WAIT, backoff
+from beam_ray.models.retried import MAX_RETRY_AFTER, backoff
 
-MOST_REFUSALS = 100
+MAX_REFUSALS = 100
 
 
 class Limited:
@@ -20,16 +20,16 @@ class Limited:
     async def complete(self, request: Request, context: Context) -> Reply:
         limiter, refusals, waited = self._limiter, 0, 0.0
         while True:
-            era = await limiter.acquire()
+            epoch = await limiter.acquire()
             try:
                 reply = await self._inner.complete(request, context)
                 limiter.speed_up()
                 return reply
             except RateLimited as error:
-                limiter.slow_down(era)
+                limiter.slow_down(epoch)
                 refusals += 1
                 waited += (pause := backoff(error, refusals))
-                if waited > LONGEST_WAIT or refusals > MOST_REFUSALS:
+                if waited > MAX_RETRY_AFTER or refusals > MAX_REFUSALS:
                     raise Outage(f"the endpoint's rate limit does not lift ({error})") from None
                 await asyncio.sleep(pause)  # in its slot, or the next in line would only be refused too
             finally:
@@ -39,11 +39,11 @@ class Limited:
 class Limiter:
     """A semaphore that shrinks when the endpoint says 429 and grows back while it does not."""
 
-    def __init__(self, most: int) -> None:
-        self.most = most
-        self._limit = float(most)
+    def __init__(self, max_limit: int) -> None:
+        self.max_limit = max_limit
+        self._limit = float(max_limit)
         self._busy = 0
-        self._era = 0
+        self._epoch = 0
         self._queue: deque[asyncio.Future[None]] = deque()
 
     async def acquire(self) -> int:
@@ -58,7 +58,7 @@ class Limiter:
                 raise
         else:
             self._busy += 1
-        return self._era
+        return self._epoch
 
     def release(self) -> None:
         self._busy -= 1
@@ -67,15 +67,15 @@ class Limiter:
                 self._busy += 1
                 turn.set_result(None)
 
-    def resize(self, most: int) -> None:
-        if most != self.most:
-            self.most, self._limit = most, float(most)
+    def resize(self, max_limit: int) -> None:
+        if max_limit != self.max_limit:
+            self.max_limit, self._limit = max_limit, float(max_limit)
 
     def speed_up(self) -> None:
-        self._limit = min(self.most, self._limit + 1 / self._limit)
+        self._limit = min(self.max_limit, self._limit + 1 / self._limit)
 
-    def slow_down(self, era: int) -> None:
+    def slow_down(self, epoch: int) -> None:
         """One burst draws many refusals, and they count once."""
-        if era == self._era:
-            self._era += 1
+        if epoch == self._epoch:
+            self._epoch += 1
             self._limit = max(1.0, min(self._limit, self._busy) * 0.7)

@@ -23,13 +23,13 @@ if TYPE_CHECKING:
     from beam_ray.models.connection import Connection
 
 
-class _Provider(NamedTuple):
+class _Vendor(NamedTuple):
     base_url: str
     key_variable: str
 
 
-OPENAI = _Provider("https://api.openai.com/v1", "OPENAI_API_KEY")
-DEEPSEEK = _Provider("https://api.deepseek.com/v1", "DEEPSEEK_API_KEY")
+OPENAI = _Vendor("https://api.openai.com/v1", "OPENAI_API_KEY")
+DEEPSEEK = _Vendor("https://api.deepseek.com/v1", "DEEPSEEK_API_KEY")
 _CAPS = "max_tokens", "max_completion_tokens"
 
 
@@ -138,7 +138,7 @@ def key_variable_of(config: LLMConfig) -> str | None:
     return config.api_key_env or next((p.key_variable for p in usual if _origin(p.base_url) == origin), None)
 
 
-def _openai() -> _Provider:
+def _openai() -> _Vendor:
     """OPENAI_BASE_URL is the SDK's own way to say where OpenAI is."""
     return OPENAI._replace(base_url=os.environ.get("OPENAI_BASE_URL", "").rstrip("/") or OPENAI.base_url)
 

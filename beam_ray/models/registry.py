@@ -17,8 +17,8 @@ from beam_ray.models.openai import OpenAILLM, host_of
 from beam_ray.utils.fingerprints import fingerprint
 from beam_ray.utils.references import name_of, resolve
 
-Factory = Callable[..., BaseLLM]
-LLMSource = BaseLLM | LLMConfig | Factory | str | dict[str, Any]
+LLMFactory = Callable[..., BaseLLM]
+LLMSource = BaseLLM | LLMConfig | LLMFactory | str | dict[str, Any]
 Registered = TypeVar("Registered", bound=type[BaseLLM])
 
 
@@ -90,7 +90,7 @@ class FactoryLLM(BaseLLM):
     The factory gets those settings that it has a parameter for, or all of them as `config`.
     """
 
-    def __init__(self, factory: Factory, config: LLMConfig) -> None:
+    def __init__(self, factory: LLMFactory, config: LLMConfig) -> None:
         self.factory, self.config, self._given = factory, config, config
         self._endpoint = config.base_url or getattr(factory, "__qualname__", "factory")
         self._code, self._asked = fingerprint(factory), False

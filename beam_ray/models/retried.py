@@ -11,8 +11,8 @@ from beam_ray.models.model import Context, Model, Provider
 
 ATTEMPTS = 7  # about 15 s of backoff in all
 ATTEMPTS_TO_CONNECT = 3  # at an endpoint that has never answered, the address is probably wrong
-FIRST_PAUSE, LONGEST_PAUSE = 0.25, 30.0
-LONGEST_WAIT = 600.0  # seconds for which an endpoint's Retry-After is honoured
+INITIAL_BACKOFF, MAX_BACKOFF = 0.25, 30.0
+MAX_RETRY_AFTER = 600.0  # seconds for which an endpoint's Retry-After is honoured
 CHECK_THE_ADDRESS = "Check llm.base_url, and that the server is running."
 
 _jitter = random.Random()
@@ -42,7 +42,7 @@ class Retried:
                 if isinstance(error, Unreachable) and failures >= ATTEMPTS_TO_CONNECT and is_new:
                     failure = Outage if self._answering else EndpointError
                     raise failure(f"{error}. {CHECK_THE_ADDRESS}") from None
-                if failures >= ATTEMPTS or (pause := backoff(error, failures)) > LONGEST_WAIT:
+                if failures >= ATTEMPTS or (pause := backoff(error, failures)) > MAX_RETRY_AFTER:
                     kind = CallFailed if is_useless_reply(error, self._provider) else Outage
                     raise kind(f"{error} (after {failures} attempts)") from None
             await asyncio.sleep(pause)
@@ -57,4 +57,4 @@ def backoff(error: TryAgain, failures: int) -> float:
     """Seconds to wait after so many failures, of which this is the last."""
     if error.retry_after and error.retry_after > 0:
         return error.retry_after * _jitter.uniform(1, 1.2)
-    return min(LONGEST_PAUSE, FIRST_PAUSE * 2 ** (failures - 1)) * _jitter.uniform(0.5, 1.5)
+    return min(MAX_BACKOFF, INITIAL_BACKOFF * 2 ** (failures - 1)) * _jitter.uniform(0.5, 1.5)

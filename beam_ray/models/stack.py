@@ -32,9 +32,9 @@ class Stack:
 
     def wrap(self, provider: Provider, budgeted: Model | None = None) -> Model:
         """Replayed(Retried(Limited(Guarded(Extended(Budgeted(provider)))))). `budgeted` pays for itself."""
-        endpoint, most = provider.endpoint, provider.settings.max_concurrency
-        limiter = self.limiters.setdefault(endpoint, Limiter(most))
-        limiter.resize(min(most, limiter.most))  # where providers name different limits, the lowest holds
+        endpoint, limit = provider.endpoint, provider.settings.max_concurrency
+        limiter = self.limiters.setdefault(endpoint, Limiter(limit))
+        limiter.resize(min(limit, limiter.max_limit))  # where providers name different limits, the lowest holds
         if self.ledger.budget.usd and provider.price.known:
             self.ledger.price_earlier_tokens(max(provider.price.dearest[0][1][:5]))
         paid: Model = budgeted or Budgeted(provider, self.ledger)

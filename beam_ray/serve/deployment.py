@@ -18,7 +18,7 @@ from ray.serve.exceptions import RayServeException
 from starlette.types import ASGIApp
 
 from beam_ray.actors.cluster import connected, is_verbose, muted
-from beam_ray.actors.model import RemoteModel
+from beam_ray.actors.model import ModelProxy
 from beam_ray.actors.serialization import Serialized
 from beam_ray.core.errors import BeamRayError, InputError
 from beam_ray.models.local import LocalLLM
@@ -93,7 +93,7 @@ class ServeReplica:
 
     def _reach(self, node: AgentNode) -> Attempt:
         if isinstance(node.llm, LocalLLM):  # all replicas share one copy of the weights, which outlives a rollout
-            node.llm.host = RemoteModel(node.llm.checkpoint)
+            node.llm.host = ModelProxy(node.llm.checkpoint)
         return self._meters.around(node)
 
 

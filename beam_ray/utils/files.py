@@ -1,4 +1,4 @@
-"""Writing files so that a crash leaves the old one or the new one, and reading what we wrote."""
+"""Atomic writes by rename, file locks, and reading versioned JSON."""
 
 from __future__ import annotations
 

@@ -16,7 +16,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-MOST_PARTS = 1_000_000
+MAX_PARTS = 1_000_000
 _PLAIN = (type(None), str, bytes, int, float)
 # The state of these modules' objects differs from run to run, and decides no reply.
 _PLUMBING = {"_abc", "_asyncio", "_thread", "asyncio", "concurrent", "logging", "socket", "ssl", "threading", "weakref"}
@@ -41,7 +41,7 @@ def fingerprint(thing: Any, clients: Container[str] = ()) -> str:
     seen: dict[int, tuple[int, Any]] = {}  # each part is kept, so that its id is not used again
     in_source: set[int] = set()
     with suppress(Exception):  # reading the user's objects runs the user's code
-        while waiting and len(seen) < MOST_PARTS:
+        while waiting and len(seen) < MAX_PARTS:
             if isinstance(part := waiting.popleft(), _PLAIN):
                 digest.update(ascii(part).encode() + b",")
             elif _package(type(part)) in clients:

@@ -1,4 +1,4 @@
-"""Bridges between synchronous callers and asyncio."""
+"""Bridges between synchronous callers and asyncio: one background event loop, and loop-local values."""
 
 from __future__ import annotations
 

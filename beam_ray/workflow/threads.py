@@ -22,9 +22,9 @@ IDLE_SECONDS = 30
 GRACE_SECONDS = 0.0002  # a step that ends this soon is waited for in place, which is cheaper than waking the loop
 
 
-Call = tuple[Callable[[], Any], Future[tuple[Any, BaseException | None]]]
+WorkItem = tuple[Callable[[], Any], Future[tuple[Any, BaseException | None]]]
 
-_idle: list[tuple[threading.Thread, SimpleQueue[Call | None]]] = []  # threads with nothing to do, and their inboxes
+_idle: list[tuple[threading.Thread, SimpleQueue[WorkItem | None]]] = []  # threads with nothing to do, and their inboxes
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)
@@ -55,7 +55,7 @@ async def in_own_thread(function: Callable[[], Any]) -> Any:
     return value
 
 
-def _serve(inbox: SimpleQueue[Call | None]) -> None:
+def _serve(inbox: SimpleQueue[WorkItem | None]) -> None:
     while True:
         try:
             if not (call := inbox.get(timeout=IDLE_SECONDS)):

@@ -25,13 +25,13 @@ SPEED = 100
 
 @pytest.fixture(autouse=True)
 def fast_time(monkeypatch):
-    for module, name in (retried, "FIRST_PAUSE"), (retried, "LONGEST_PAUSE"), (guarded, "PATIENCE"):
+    for module, name in (retried, "INITIAL_BACKOFF"), (retried, "MAX_BACKOFF"), (guarded, "MAX_OUTAGE"):
         monkeypatch.setattr(module, name, getattr(module, name) / SPEED)
 
 
 @pytest.fixture
 def faster_time(monkeypatch):
-    for module, name in (retried, "FIRST_PAUSE"), (retried, "LONGEST_PAUSE"), (guarded, "PATIENCE"):
+    for module, name in (retried, "INITIAL_BACKOFF"), (retried, "MAX_BACKOFF"), (guarded, "MAX_OUTAGE"):
         monkeypatch.setattr(module, name, getattr(module, name) / 5)
 
 

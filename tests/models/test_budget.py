@@ -33,16 +33,16 @@ async def ask_all(stack, node, count, attempt=None):
 
 @given(st.integers(1, 30_000), st.integers(1, 40), st.booleans(), st.integers())
 def test_the_budget_holds_under_any_concurrency_faults_and_unknown_usage(limit, concurrency, in_dollars, seed):
-    dice, billed = random.Random(seed), 0
+    rng, billed = random.Random(seed), 0
 
     async def worst_provider(request):
         nonlocal billed
-        usage = sum(len(message["content"].encode()) for message in request.messages), dice.choice([1, 200])
+        usage = sum(len(message["content"].encode()) for message in request.messages), rng.choice([1, 200])
         billed += sum(usage)
-        for _ in range(dice.randrange(4)):
+        for _ in range(rng.randrange(4)):
             await asyncio.sleep(0)
-        if (luck := dice.random()) < 0.2:
-            raise TryAgain("lost", billed=dice.choice([None, usage]), retry_after=1e-6)
+        if (luck := rng.random()) < 0.2:
+            raise TryAgain("lost", billed=rng.choice([None, usage]), retry_after=1e-6)
         return Reply("x", 1, 1, estimated=True) if luck < 0.4 else Reply("x", *usage)
 
     settings = {

@@ -29,7 +29,7 @@ HELLO = [{"role": "user", "content": "hello"}]
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(retried, "FIRST_PAUSE", 0.002)
+    monkeypatch.setattr(retried, "INITIAL_BACKOFF", 0.002)
 
 
 def solo(endpoint, agents=1, **settings):

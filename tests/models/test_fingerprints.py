@@ -98,7 +98,7 @@ def test_a_part_is_known_by_every_value_that_it_carries(carrier):
 def test_what_cannot_be_read_whole_matches_nothing(monkeypatch):
     unread = closing_over(n for n in range(3))
     assert fingerprint(unread) != fingerprint(unread)
-    monkeypatch.setattr(fingerprints, "MOST_PARTS", 3)
+    monkeypatch.setattr(fingerprints, "MAX_PARTS", 3)
     assert fingerprint([[], [], [], []]) != fingerprint([[], [], [], []])
 
 

@@ -83,7 +83,7 @@ def test_trials_do_not_wait_for_ever_for_gpus_that_are_held(cluster, endpoint, t
         from beam_ray.api.sweep import sweep
         ray.init()
         ray.get(ray.util.placement_group([{{"GPU": 0.1}}] * 2, "STRICT_SPREAD").ready())
-        trials.PATIENCE = 1
+        trials.PLACEMENT_TIMEOUT = 1
         sweep("team.yaml", "train.jsonl", "run", budget_tokens={BUDGET}, trials=1, gpus_per_trial=1)
     """
     call(cluster, tmp_path, "python", "-c", script)

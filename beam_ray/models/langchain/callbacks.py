@@ -15,7 +15,7 @@ from langchain_core.outputs import LLMResult
 from beam_ray.core.messages import Reply
 from beam_ray.core.usage import Usage
 
-MOST_EVENTS = 10_000
+MAX_EVENTS = 10_000
 
 
 class Event(NamedTuple):
@@ -40,7 +40,7 @@ class LangChainCallbackHandler(BaseCallbackHandler):
             self.prompt_tokens = self.completion_tokens = self.calls = self.errors = 0
             self.usage = Usage()  # with the cache's tokens and the thinking
             self.estimated = False  # whether some model reported no usage, so that it was guessed from the length
-            self.events: deque[Event] = deque(maxlen=MOST_EVENTS)
+            self.events: deque[Event] = deque(maxlen=MAX_EVENTS)
 
     @property
     def total_tokens(self) -> int:

@@ -20,7 +20,7 @@ from beam_ray.models.http_errors import ErrorResponse
 # By name, since each provider's SDK has classes of its own, and none of them need be installed.
 _NOT_CONNECTED = re.compile(r"ConnectError|ConnectionRefusedError|ClientConnectorError")
 _INTERRUPTED = re.compile(r"Timeout|Connection\w*Error|TransportError|ModelAPIError|IncompleteStream")
-_HOPELESS = re.compile(r"Model(Authentication|PermissionDenied|NotFound)Error")
+_FATAL = re.compile(r"Model(Authentication|PermissionDenied|NotFound)Error")
 _KEY = re.compile(r"\b(sk|gsk|key|hf)[-_][\w*-]{8,}")
 _KEY_NAME = "the LangChain model's key"
 
@@ -47,7 +47,7 @@ def endpoint_failure(error: BaseException, where: str, secrets: Iterable[str] = 
                 return ErrorResponse.reported(reported, None, hide).as_error(where, _KEY_NAME)
     kinds = " ".join(kind.__name__ for cause in causes for kind in type(cause).__mro__)
     said = hide(f"{type(error).__name__}: {error}".removesuffix(": "))[:500]
-    if _HOPELESS.search(kinds):
+    if _FATAL.search(kinds):
         return EndpointError(f"{where}: {said}")
     if "LengthFinishReasonError" in kinds:  # the SDK, for a cut reply that has a response_format
         return OutOfTokens()

@@ -15,7 +15,7 @@ from beam_ray.core.messages import Reply, Request
 from beam_ray.models.base import RequestLLM
 from beam_ray.models.completions import answer_in
 from beam_ray.models.config import LLMConfig
-from beam_ray.models.local.order import Checkpoint, Options, Order
+from beam_ray.models.local.request import Checkpoint, LocalRequest, SamplingOptions
 from beam_ray.models.local.server import server_for
 
 PREFIX = "local:"
@@ -30,7 +30,7 @@ class LocalLLM(RequestLLM):
     def __init__(self, config: LLMConfig) -> None:
         self.config = config
         self.checkpoint = _checkpoint(self.endpoint.removeprefix(PREFIX).strip())
-        self.host: Callable[[Order], Awaitable[Reply]] | None = None
+        self.host: Callable[[LocalRequest], Awaitable[Reply]] | None = None
         _options(config)
 
     def __repr__(self) -> str:
@@ -62,7 +62,7 @@ class LocalLLM(RequestLLM):
             self.host = server_for(self.checkpoint).reply
         config = self.config
         cap = request.max_tokens or config.max_tokens
-        reply = await self.host(Order(request.messages, cap, config.temperature, _options(config)))
+        reply = await self.host(LocalRequest(request.messages, cap, config.temperature, _options(config)))
         return reply._replace(text=answer_in(reply.text, reply.cut, (reply.prompt_tokens, reply.completion_tokens)))
 
 
@@ -84,13 +84,14 @@ def _checkpoint(name: str) -> Checkpoint:
     )
 
 
-def _options(config: LLMConfig) -> Options:
+def _options(config: LLMConfig) -> SamplingOptions:
     given = dict(config.options)
     try:
-        return Options.model_validate(given.pop("extra_body", {}) | given)
+        return SamplingOptions.model_validate(given.pop("extra_body", {}) | given)
     except ValidationError as error:
         problem = error.errors()[0]
         raise InputError(
             f"llm.options.{problem['loc'][0]}: {problem['msg'].lower()}. A local: model takes "
-            f"{', '.join(Options.model_fields)}. For anything else, put the model behind a server and give base_url."
+            f"{', '.join(SamplingOptions.model_fields)}. For anything else, put the model behind a server and give "
+            "base_url."
         ) from None

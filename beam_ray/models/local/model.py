@@ -21,7 +21,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from beam_ray.core.errors import BeamRayError, CallFailed
 from beam_ray.core.messages import Messages, Reply
 from beam_ray.models.local.decoder import Decoder
-from beam_ray.models.local.order import Checkpoint, Order
+from beam_ray.models.local.request import Checkpoint, LocalRequest
 
 # Not cuDNN's, which plans afresh for each new length, and so at every step.
 ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -55,7 +55,7 @@ class Row:
         return self.prompt_length, len(self.tokens) - self.prompt_length
 
 
-class Model:
+class CausalModel:
     def __init__(self, checkpoint: Checkpoint, gpu: int = 0, threads: int | None = None) -> None:
         cuda = torch.cuda.is_available()
         self.device = torch.device("cuda", gpu % torch.cuda.device_count()) if cuda else torch.device("cpu")
@@ -72,9 +72,9 @@ class Model:
         can_pad = IGNORES_PADDING.get(config.model_type, takes_positions)
         self._batches = can_pad and not any(getattr(self._defaults, setting) for setting in POSITIONAL)
 
-    def row(self, order: Order) -> Row:
-        """Settings that the order leaves open come from the model's generation_config.json."""
-        prompt, defaults = self._encode(order), self._defaults
+    def row(self, request: LocalRequest) -> Row:
+        """Settings that the request leaves open come from the model's generation_config.json."""
+        prompt, defaults = self._encode(request), self._defaults
         if len(prompt) >= self._window:
             raise CallFailed(
                 f"the prompt is too long for the model ({len(prompt):,} tokens, and its window is {self._window:,})"
@@ -82,12 +82,12 @@ class Model:
         return Row(
             prompt,
             prompt_length=len(prompt),
-            max_length=min(len(prompt) + order.max_tokens, self._window),
-            temperature=_first(order.temperature, 0 if defaults.do_sample is False else defaults.temperature, 1),
+            max_length=min(len(prompt) + request.max_tokens, self._window),
+            temperature=_first(request.temperature, 0 if defaults.do_sample is False else defaults.temperature, 1),
             sampling={
-                key: _first(getattr(order.options, key), getattr(defaults, key), NEUTRAL[key]) for key in NEUTRAL
+                key: _first(getattr(request.options, key), getattr(defaults, key), NEUTRAL[key]) for key in NEUTRAL
             },
-            stop=[*order.options.stop, *_listed(defaults.stop_strings)],
+            stop=[*request.options.stop, *_listed(defaults.stop_strings)],
         )
 
     def group(self, row: Row) -> Hashable:
@@ -135,15 +135,15 @@ class Model:
             text, ended = text[: min(stops)], True
         return Reply(text, *row.usage, cut=not ended) if ended or full else None
 
-    def _encode(self, order: Order) -> list[int]:
+    def _encode(self, request: LocalRequest) -> list[int]:
         if not self.tokenizer.chat_template:
-            return self.tokenizer.encode(_joined(order.messages) + "\n", verbose=False)
-        settings = order.options.chat_template_kwargs | {"add_generation_prompt": True, "tokenize": False}
+            return self.tokenizer.encode(_joined(request.messages) + "\n", verbose=False)
+        settings = request.options.chat_template_kwargs | {"add_generation_prompt": True, "tokenize": False}
         try:
-            text = self.tokenizer.apply_chat_template(order.messages, **settings)
+            text = self.tokenizer.apply_chat_template(request.messages, **settings)
         except TemplateError:  # some templates refuse a system message
             text = self.tokenizer.apply_chat_template(
-                [{"role": "user", "content": _joined(order.messages)}], **settings
+                [{"role": "user", "content": _joined(request.messages)}], **settings
             )
         return self.tokenizer.encode(text, add_special_tokens=False, verbose=False)
 

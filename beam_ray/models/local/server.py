@@ -12,24 +12,24 @@ from weakref import WeakValueDictionary
 
 from beam_ray.core.errors import BeamRayError, CallFailed, EndpointError
 from beam_ray.core.messages import Reply
-from beam_ray.models.local.order import Checkpoint, Order
+from beam_ray.models.local.request import Checkpoint, LocalRequest
 
 if TYPE_CHECKING:
-    from beam_ray.models.local.model import Model, Row
+    from beam_ray.models.local.model import CausalModel, Row
 
 BATCH_SIZE = 64
 BATCH_TOKENS, BATCH_PADDING = 32_768, 4096  # they bound the memory, and the work that is wasted
 
-_servers: WeakValueDictionary[Checkpoint, Server] = WeakValueDictionary()
+_servers: WeakValueDictionary[Checkpoint, InferenceServer] = WeakValueDictionary()
 _one_at_a_time = Lock()  # transformers is safe neither to import nor to load models from two threads
 
 
-def server_for(checkpoint: Checkpoint) -> Server:
+def server_for(checkpoint: Checkpoint) -> InferenceServer:
     """This process's copy. Its memory is freed with the last agent that uses it."""
-    return _servers.setdefault(checkpoint, Server(checkpoint))
+    return _servers.setdefault(checkpoint, InferenceServer(checkpoint))
 
 
-class Server:
+class InferenceServer:
     """Writes many replies at once, and returns each as soon as it is done.
 
     All of torch, its import too, stays on one thread, so the callers' event loops are never blocked.
@@ -37,26 +37,26 @@ class Server:
 
     def __init__(self, checkpoint: Checkpoint, gpu: int = 0, threads: int | None = None) -> None:
         self._checkpoint, self._gpu, self._threads = checkpoint, gpu, threads
-        self.model: Model | None = None
+        self.model: CausalModel | None = None
         self._room = BATCH_SIZE
-        self._orders: deque[tuple[Order, Future[Reply]]] = deque()
+        self._requests: deque[tuple[LocalRequest, Future[Reply]]] = deque()
         self._rows: dict[Row, Future[Reply]] = {}  # the oldest first
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="beam-ray model")
 
-    async def reply(self, order: Order) -> Reply:
+    async def reply(self, request: LocalRequest) -> Reply:
         result: Future[Reply] = Future()
-        self._orders.append((order, result))
+        self._requests.append((request, result))
         self._thread.submit(self._work)
         return await asyncio.wrap_future(result)
 
     def _work(self) -> None:
-        while self._orders or self._rows:
+        while self._requests or self._rows:
             try:
                 self.model = self.model or self._load()
             except Exception as error:
                 failure = EndpointError(f"local:{self._checkpoint.name} cannot be loaded: {_gist(error)}")
-                while self._orders:
-                    _settle(self._orders.popleft()[1], failure)
+                while self._requests:
+                    _settle(self._requests.popleft()[1], failure)
                 return
             if batch := self._next_batch(self.model):
                 try:
@@ -64,13 +64,13 @@ class Server:
                 except Exception as error:
                     self._fail(batch, error)
 
-    def _load(self) -> Model:
+    def _load(self) -> CausalModel:
         with _one_at_a_time:
-            from beam_ray.models.local.model import Model
+            from beam_ray.models.local.model import CausalModel
 
-            return Model(self._checkpoint, self._gpu, self._threads)
+            return CausalModel(self._checkpoint, self._gpu, self._threads)
 
-    def _run(self, model: Model, batch: dict[Row, Future[Reply]]) -> None:
+    def _run(self, model: CausalModel, batch: dict[Row, Future[Reply]]) -> None:
         """`generate` lets no row in or out, and a new batch has to read its rows again.
 
         So a batch ends once finished and waiting rows have lost as many tokens as were read for the unfinished ones.
@@ -89,12 +89,12 @@ class Server:
 
         model.generate(list(batch), on_tokens)
 
-    def _next_batch(self, model: Model) -> dict[Row, Future[Reply]]:
+    def _next_batch(self, model: CausalModel) -> dict[Row, Future[Reply]]:
         """The oldest row, and those that can go with it."""
-        while self._orders:
-            order, result = self._orders.popleft()
+        while self._requests:
+            request, result = self._requests.popleft()
             try:
-                self._rows[model.row(order)] = result
+                self._rows[model.row(request)] = result
             except Exception as error:  # it fails alone
                 _settle(result, error if isinstance(error, CallFailed) else CallFailed(_gist(error)))
         self._rows = {row: result for row, result in self._rows.items() if not result.done()}  # or cancelled

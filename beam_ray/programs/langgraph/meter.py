@@ -23,7 +23,7 @@ from beam_ray.models.langchain.failures import endpoint_failure
 from beam_ray.models.ledger import Ledger
 from beam_ray.models.model import Attempt, Context, Provider
 from beam_ray.models.prices import Price, price_of
-from beam_ray.models.retried import LONGEST_PAUSE, backoff
+from beam_ray.models.retried import MAX_BACKOFF, backoff
 from beam_ray.programs.langgraph.model_call import ModelCall
 from beam_ray.programs.langgraph.nodes import speaking
 
@@ -144,7 +144,7 @@ class Meter(BaseCallbackHandler):
                 self._record(call.name, call.address, reply)
                 return result
             elif isinstance(reply, TryAgain) and (failures := failures + 1) <= call.retries:
-                await asyncio.sleep(min(LONGEST_PAUSE, backoff(reply, failures)))
+                await asyncio.sleep(min(MAX_BACKOFF, backoff(reply, failures)))
             else:
                 raise result
 

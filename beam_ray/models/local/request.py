@@ -18,7 +18,7 @@ class Checkpoint(NamedTuple):
     stamp: str = ""  # changes with a folder's files, so that new weights never get the old ones' replies
 
 
-class Options(Settings):
+class SamplingOptions(Settings):
     top_p: float | None = Field(default=None, gt=0, le=1)
     top_k: int | None = Field(default=None, ge=0)
     repetition_penalty: float | None = Field(default=None, gt=0)
@@ -26,8 +26,8 @@ class Options(Settings):
     chat_template_kwargs: dict[str, Any] = Field(default_factory=dict)
 
 
-class Order(NamedTuple):
+class LocalRequest(NamedTuple):
     messages: Messages
     max_tokens: int
     temperature: float | None
-    options: Options
+    options: SamplingOptions
