@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import time
+from contextlib import closing
 from pathlib import Path
 
 import ray
@@ -36,7 +37,7 @@ def main(folder):
     team = Team.build(BEAMConfig(llm=llm, agents=[{"name": "a", "count": 2}], decision_method="direct"))
     seen = {}
     with connected(num_cpus=1, num_gpus=1):
-        with Runtime(team, "ray") as runtime:
+        with closing(Runtime(team, team.nodes, "ray")) as runtime:
             # The first trial needs the model to start while it holds the GPU, and the second the GPU after that.
             seen["trials"] = [ray.get(trial.remote(runtime.driver)) for _ in range(2)]
             seen["models"], seen["with torch"] = processes("ModelActor"), list(filter(has_torch, processes()))
