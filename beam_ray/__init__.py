@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from beam_ray.api.compare import compare as compare
     from beam_ray.api.graph import AgentGraph as AgentGraph
     from beam_ray.api.optimize import optimize as optimize
+    from beam_ray.api.profile import profile as profile
     from beam_ray.api.run import run as run
     from beam_ray.api.sweep import sweep as sweep
     from beam_ray.api.trainers import AgentAuto as AgentAuto
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "api.compare": ["compare"],
     "api.optimize": ["optimize"],
+    "api.profile": ["profile"],
     "api.run": ["run"],
     "api.sweep": ["sweep"],
     "core.errors": ["BeamRayError", "CallFailed", "EndpointError", "InputError", "TryAgain"],

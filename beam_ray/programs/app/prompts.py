@@ -9,6 +9,7 @@ import zlib
 from typing import Any, NamedTuple
 
 from beam_ray.core.messages import Request
+from beam_ray.models.wire.base import fields
 
 Clauses = tuple[str, ...]
 SYSTEM_ROLES = ("system", "developer")
@@ -23,6 +24,7 @@ _DATA = r"context|documents?|passages?|sources?|excerpts?|articles?|snippets?|me
 _RETRIEVED = re.compile(rf"<({_DATA})\b[^>]*>.*?</\1>|\b({_DATA}):\s*.*?(?=\n\s*\n|\Z)", re.I | re.S)
 _BREAK = re.compile(r"[.!?:;,](?:\s+|$)|[\n。！？：，]")  # noqa: RUF001
 _VALUE = re.compile(r"\S*[\d@/]\S*|\"[^\"]*\"|(?<=\s)[A-Z]\S*")
+_TITLE = re.compile(r"\A\s*#+ (\w+(?: \w+)+)\n")
 _GAPS = re.compile(r"#[\s#]*")
 
 
@@ -32,24 +34,24 @@ class Prompt(NamedTuple):
     system: Clauses
     user: Clauses  # of the first user message: a growing history changes nothing
     conversation: int  # a checksum, so that the turns of one conversation count once
-    label: str  # a name from the schema or the tools
+    labels: tuple[str, str]  # for a name: the schema's or the prompt's title, and the first tool
 
     @classmethod
     def of(cls, request: Request) -> Prompt:
         system, user = opening(request)
         tools = sorted(tool_name(tool) for tool in request.tools)
-        declared = (request.schema or {}).get("json_schema") or {}
-        fields = sorted((declared.get("schema") or {}).get("properties") or ())
+        declared = fields(fields(request.schema).get("json_schema"))
+        names = sorted(fields(fields(declared.get("schema")).get("properties")))
         form = (request.schema or {}).get("type", "text")
         system_personas, system_clauses = _read(_ends(system, SYSTEM_END))
         user_personas, user_clauses = _read(_ends(user, USER_END))
         return cls(
-            f"{'system' if system else 'user'}({','.join(tools)}) {form}({','.join(fields)})",
+            f"{'system' if system else 'user'}({','.join(tools)}) {form}({','.join(names)})",
             system_personas if system else user_personas[:1],
             system_clauses,
             user_clauses,
             zlib.crc32(user.encode(errors="replace")),
-            str(declared.get("name") or next(iter(tools), "")),
+            (str(declared.get("name") or "".join(_TITLE.findall(system[:100]))), next(iter(tools), "")),
         )
 
 
@@ -67,7 +69,7 @@ def text_of(content: Any) -> str:
 
 
 def tool_name(tool: dict[str, Any]) -> str:
-    return str((tool.get("function") or tool).get("name") or tool.get("type") or "")
+    return str((fields(tool.get("function")) or tool).get("name") or tool.get("type") or "")
 
 
 def _ends(text: str, length: int) -> str:

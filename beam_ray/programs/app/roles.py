@@ -85,6 +85,12 @@ class RoleFinder:
     def find(self, prompt: Prompt) -> str | None:
         return next((role.name for role in self._roles.get(prompt.shape, ()) if role.fits(prompt)), None)
 
+    def nearest(self, prompt: Prompt) -> str | None:
+        """For a prompt that was learnt, but is no longer among the samples and no longer fits a template."""
+        own = {*prompt.personas, *prompt.system, *prompt.user}
+        overlap = {role.name: len(own & {*role.system, *role.user}) for role in self._roles.get(prompt.shape, ())}
+        return max(overlap, key=overlap.__getitem__, default=None)
+
     def learn(self, prompt: Prompt) -> str:
         name = self.find(prompt)
         if name is None:
@@ -124,7 +130,8 @@ class RoleFinder:
         personas, system = _common(p.personas for p in group), _system(group)
         user = _user(group) if len(group) > 1 else ()
         own = [[clause for clause in part if clause not in taken] for part in (personas[::-1], system, user)]
-        words = [*own[0], group[0].label if not others else "", *own[1], *own[2], *personas, *system, group[0].label]
+        title, tool = group[0].labels
+        words = [*own[0], "" if others else title, *own[1], *own[2], *personas, *system, title, tool]
         stem = next(filter(None, map(_slug, words)), "chat")
         name = next(n for i in itertools.count(1) if (n := f"{stem}-{i}" if i > 1 else stem) not in self._names)
         self._names.add(name)

@@ -1,0 +1,59 @@
+"""Join calls into runs where the log names none: a call goes on from the one whose reply it sends back."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from beam_ray.logs.call import LoggedCall
+from beam_ray.utils.recent import Recent
+
+REMEMBERED = 50_000  # calls
+SHORTEST_TASK, MOST_PROMPTS = 20, 32  # a greeting is nobody's own task, and a run has only so many agents
+
+
+class Runs:
+    def __init__(self) -> None:
+        self._numbers = itertools.count(1)
+        self._by_reply: Recent[object, str] = Recent(REMEMBERED)
+        # By a task's first paragraph: its run, and the length and hash of what each system prompt was asked.
+        self._by_task: Recent[int, tuple[str, dict[int, tuple[int, int]]]] = Recent(REMEMBERED // 10)
+
+    def of(self, call: LoggedCall) -> str:
+        messages = [message for message in call.request.messages if message.get("role") != "system"]
+        run = self._by_reply.get((call.request.extra or {}).get("previous_response_id") or None)
+        for at in reversed(range(1, len(messages))):
+            if not run and messages[at].get("role") == "assistant":
+                key = _turn(messages[at - 1], messages[at].get("content"), messages[at].get("tool_calls") or ())
+                run = self._by_reply.get(key)
+        run = run or self._same_task(call, str(messages[0].get("content")) if messages else "")
+        if call.id:
+            self._by_reply[call.id] = run
+        if call.reply and messages:
+            self._by_reply[_turn(messages[-1], call.reply.text, call.reply.tool_calls)] = run
+        return run
+
+    def _same_task(self, call: LoggedCall, asked: str) -> str:
+        """The agents of a pipeline get the same task. One that gets it again, with nothing added, starts a new run."""
+        task = asked.partition("\n\n")[0]
+        system = "".join(str(m.get("content"))[:2000] for m in call.request.messages if m.get("role") == "system")
+        agent = hash(re.sub(r"\S*\d\S*", "", system))
+        run, agents = self._by_task.get(hash(task)) or ("", {})
+        length, before = agents.get(agent, (0, hash("")))
+        if (
+            not run
+            or len(task) < SHORTEST_TASK
+            or len(agents) >= MOST_PROMPTS
+            or len(asked) <= length
+            or hash(asked[:length]) != before
+        ):
+            run, agents = f"inferred {next(self._numbers)}", {}
+        self._by_task[hash(task)] = run, agents | {agent: (len(asked), hash(asked))}
+        return run
+
+
+def _turn(before: dict[str, Any], text: Any, tool_calls: Sequence[Any]) -> int:
+    ids = [call.get("id") for call in tool_calls if isinstance(call, dict)]
+    return hash((str(before.get("content"))[:1000], str(text or "").strip(), str(ids)))

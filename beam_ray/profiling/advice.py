@@ -1,0 +1,116 @@
+"""What to try, each with an upper bound on what it saves. The bounds overlap, so they do not add up."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from beam_ray.profiling.cache import LIFETIME
+from beam_ray.programs.app.config import RoleConfig
+
+SMALLEST_SHARE, OF_A_KIND = 0.01, 3
+Row = dict[str, Any]
+Idea = tuple[str, str, str, Sequence[Row]]  # its kind, what to do, how or why, and the costs that it could remove
+
+
+def advice(profile: Row, configs: Mapping[str, RoleConfig]) -> list[Row]:
+    unit = profile["shares_of"]
+    found: list[Row] = []
+    ideas = [(None, idea) for idea in _for_cache(profile["cache"])]
+    for role in profile["roles"]:
+        config = configs.get(role["name"], RoleConfig())
+        ideas += [
+            (role["name"], idea) for idea in (*_for_breaks(role), *(() if config.keep else _for_role(role, config)))
+        ]
+    for name, (kind, action, detail, costs) in ideas:
+        usd = [cost["usd"] for cost in costs]
+        saving: Row = {"tokens": sum(cost["tokens"] for cost in costs), "usd": None if None in usd else sum(usd)}
+        is_known = saving[unit] is not None
+        share = saving[unit] / (profile[unit] or 1) if is_known else saving["tokens"] / profile["tokens"]
+        if share >= SMALLEST_SHARE:
+            found.append({"kind": kind, "role": name, "action": action, "detail": detail, **saving, "share": share})
+    found.sort(key=lambda row: -row["share"])
+    return [
+        row for at, row in enumerate(found) if sum(row["kind"] == other["kind"] for other in found[:at]) < OF_A_KIND
+    ]
+
+
+def _for_cache(cache: Row) -> Iterator[Idea]:
+    now = (
+        "The log does not show whether it is" if cache["hit_rate"] is None else f"The log shows {cache['hit_rate']:.0%}"
+    )
+    why = f"{cache['possible_rate']:.0%} of the input could be read from it. {now}."
+    yield (
+        "cache",
+        "Use the provider's cache",
+        f"{why} Anthropic needs cache_control, and prompt_cache_key helps at OpenAI.",
+        [cache["missed"]],
+    )
+    why = f"These prefixes came again after more than {LIFETIME // 60} minutes."
+    yield (
+        "retention",
+        "Keep the cache for longer",
+        f"{why} See prompt_cache_retention, or cache_control's ttl.",
+        [cache["expired"]],
+    )
+
+
+def _for_breaks(role: Row) -> Iterator[Idea]:
+    for found in role["breaks"]:
+        cure = "Move what changes to the end of the request."
+        if found["cause"].startswith(("tools", "earlier")):
+            cure = (
+                "Send the same tools in the same order."
+                if found["cause"].startswith("tools")
+                else "Trim seldom, in blocks."
+            )
+        yield (
+            "prefix",
+            f"Keep the prefix of {role['name']} the same",
+            f"It is broken by {found['cause']}. {cure}",
+            [found["saving"]],
+        )
+
+
+def _for_role(role: Row, config: RoleConfig) -> Iterator[Idea]:
+    name, parts, tools = role["name"], role["parts"], role["tools"]
+    if role["usd"] is not None and role["usd_on"]:
+        model = min(role["usd_on"], key=role["usd_on"].get)
+        saved = role | {"usd": role["usd"] - role["usd_on"][model]}
+        if saved["usd"] > 0:
+            yield (
+                "model",
+                f"Move {name} to {model}",
+                "If it answers as well, in as many tokens. `optimize` tests that.",
+                [saved],
+            )
+    else:
+        why = "This is all that the role costs: a model at a fifth of the price saves four fifths of it."
+        yield "model", f"Try a cheaper model for {name}", why, [role]
+    if config.stand_in is not None:
+        yield "skip", f"Skip {name}", "Its stand_in would be the reply.", [role]
+    yield "reasoning", f"Lower the reasoning effort of {name}", "This is all of its reasoning.", [parts["reasoning"]]
+    if again := sorted(
+        (tool for tool in tools if tool["results_again"]["tokens"]), key=lambda t: -t["results_again"]["share"]
+    ):
+        why = f"Those of {again[0]['name']} cost most. Trim in blocks: a change at every turn can raise the bill."
+        yield "trim", f"Trim the old tool results of {name}", why, [tool["results_again"] for tool in again]
+    unused = [
+        tool["name"]
+        for tool in tools
+        if not (tool["calls"] or tool["results"]["tokens"] or tool["results_again"]["tokens"])
+    ]
+    listed = f" The log has no call of {', '.join(unused[:5])}{f' or {len(unused) - 5} more' * (len(unused) > 5)}."
+    yield (
+        "tools",
+        f"Shorten the tool schemas of {name}",
+        "This is all that they cost." + listed * bool(unused),
+        [parts["tools"]],
+    )
+    yield "system", f"Shorten the system prompt of {name}", "This is all that it costs.", [parts["system"]]
+    yield (
+        "repeats",
+        f"Reuse the replies of {name}",
+        "These requests were sent before, word for word.",
+        [role["repeated"]],
+    )
