@@ -4,7 +4,18 @@ import subprocess
 import sys
 
 SPEED = ("throughput", "latency", "searching", "startup", "scale")
-FEATURES = ("interfaces", "serving", "sweep", "ablation", "merging", "small_data", "workflow", "keyed", "integrations")
+FEATURES = (
+    "interfaces",
+    "serving",
+    "gateway",
+    "sweep",
+    "ablation",
+    "merging",
+    "small_data",
+    "workflow",
+    "keyed",
+    "integrations",
+)
 
 failed = []
 for name in sys.argv[1:] or SPEED + FEATURES:

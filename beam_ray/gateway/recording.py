@@ -17,6 +17,7 @@ from beam_ray.models.wire import FORMATS, Body, decode
 from beam_ray.programs.app.roles import RoleFinder
 
 HEAD = {"format": "beam-ray call", "format_version": 1}
+HUNG_UP = 499  # nginx's status for a client that left
 MAX_WAITING = 4096  # calls; a disk that stalls must not fill the memory
 SHORTEST_KEY = 10  # anything shorter may be a word of a prompt
 
@@ -63,6 +64,8 @@ class Recorder:
             wire, call = FORMATS[exchange.path], HEAD | exchange._asdict()
             if isinstance(exchange.response, list):
                 call["response"] = _whole(b"".join(exchange.response), exchange.path)
+            if exchange.status == HUNG_UP and isinstance(call["response"], dict) and wire.answered(call["response"]):
+                call["status"] = 200  # it had all that it wanted, and did not wait for the stream to close
             if roles and roles.rules and not exchange.role:
                 call["role"] = roles.ruled(wire.request(exchange.request))
             line = json.dumps(call, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"

@@ -13,7 +13,7 @@ from aiohttp import ClientResponse
 from starlette.types import Send
 
 from beam_ray.core.errors import InputError, TryAgain
-from beam_ray.gateway.recording import Exchange, Recorder
+from beam_ray.gateway.recording import HUNG_UP, Exchange, Recorder
 from beam_ray.gateway.streams import whole_lines, without_usage
 from beam_ray.models.wire import CHAT, FORMATS, MESSAGES, Body, Format
 from beam_ray.programs.app.config import AppConfig
@@ -21,7 +21,6 @@ from beam_ray.programs.app.roles import RoleFinder
 from beam_ray.programs.app.upstream import Upstream, Upstreams, is_anthropic
 
 ROLE_HEADER, RUN_HEADER = "x-beam-ray-role", "x-beam-ray-run"
-HUNG_UP = 499  # nginx's status for a client that left
 # These describe the provider's connection or site, and not the response.
 _NOT_RELAYED = re.compile(
     rb"connection|keep-alive|transfer-encoding|trailer|upgrade|proxy-.*|content-length|content-encoding|date|server"
@@ -109,6 +108,8 @@ class Relay:
         is_events = reply.content_type == "text/event-stream"
         if reply.status in (204, 304) or reply.content_type == "application/json":
             return await response.whole(reply.status, headers, _without_keys(await reply.read(), upstream))
+        if not (is_events or reply.content_length is None or "Content-Encoding" in reply.headers):
+            headers.append((b"content-length", b"%d" % reply.content_length))
         await response.start(reply.status, headers, is_events)
         shown = without_usage() if hides_usage and is_events else bytes
         async for piece in whole_lines(reply.content.iter_any()) if is_events else reply.content.iter_any():
@@ -152,11 +153,10 @@ class _Response:
         if not self._started:
             return await self.whole(status, [(b"content-type", b"application/json")], json.dumps(error).encode())
         self._started = self.status = status
-        if not self._is_events:
-            raise ConnectionAbortedError(message)  # the server then breaks the connection, as the provider did
-        event = b"\n" + self._wire.error_event(error)
-        await self.write(event, event)
-        await self.end()
+        if self._is_events:  # any other body is left unfinished, so the server breaks the connection
+            event = b"\n" + self._wire.error_event(error)
+            await self.write(event, event)
+            await self.end()
 
 
 def _json_object(call: Call) -> Body | None:

@@ -34,7 +34,7 @@ class AppAPI:
             return
         request = Request(scope, receive)
         headers: dict[str, str] = {}
-        for name, value in request.headers.items():
+        for name, value in ((name.decode(), value.decode(errors="replace")) for name, value in scope["headers"]):
             headers[name] = f"{headers[name]},{value}" if name in headers else value
         route = quote(scope["raw_path"], _URL_MARKS).removeprefix(scope.get("root_path", "")).rstrip("/")
         route = route.removeprefix("/v1") if route.startswith("/v1/v1/") else route  # Anthropic's SDK adds its own

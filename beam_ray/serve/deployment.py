@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import os
 import pickle
 import uuid
 from collections.abc import Callable, Iterator
@@ -17,7 +18,7 @@ from ray.serve.config import BackpressureConfig
 from ray.serve.exceptions import RayServeException
 from starlette.types import ASGIApp
 
-from beam_ray.actors.cluster import connected, is_verbose, muted
+from beam_ray.actors.cluster import connected, environment, is_verbose, muted
 from beam_ray.actors.model import ModelProxy
 from beam_ray.actors.serialization import Serialized
 from beam_ray.core.errors import BeamRayError, InputError
@@ -31,6 +32,12 @@ from beam_ray.serve.rollout import Release, Rollout, Served
 from beam_ray.serve.settings import ServeSettings
 
 APPLICATION = "beam-ray"
+# Serve's own settings for throughput, less direct ingress, which would give each replica a port of its own.
+_FAST = {
+    "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
+    "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0",
+    "RAY_SERVE_USE_GRPC_BY_DEFAULT": "1",
+}
 
 
 class ClusterRollout(Rollout):
@@ -102,7 +109,8 @@ def running(app: serve.Application, host: str, port: int, address: str | None, *
     """`options` go to an embedded cluster."""
     verbose = is_verbose()
     logging.getLogger("ray.serve").setLevel(logging.INFO if verbose else logging.ERROR)
-    with connected(address, **options), muted():  # or the controller's orderly exit is printed as a failure
+    fast = environment({name: os.environ.get(name, value) for name, value in _FAST.items()})
+    with fast, connected(address, **options), muted():  # or the controller's orderly exit is printed as a failure
         if serve.status().proxies:  # it would keep its own host and port, whatever we asked for
             raise InputError(
                 "Ray Serve already runs on this cluster. Add this file with `serve deploy`, or run `serve shutdown`."

@@ -23,7 +23,7 @@ from beam_ray.serve.rollout import Rollout
     ],
 )
 def test_bad_options(write_team, options, named):
-    with pytest.raises(InputError, match=named), serving(write_team(), **options):
+    with pytest.raises(InputError, match=named), serving(write_team(), port=0, **options):
         pass
 
 
@@ -61,3 +61,11 @@ def test_a_change_that_would_fail_requests_is_refused_once(write_team, change, n
     with pytest.raises(InputError, match=named):
         rollout.publish_change()
     assert rollout.publish_change() is None
+
+
+def test_a_team_does_not_become_an_app_under_its_clients(write_team):
+    rollout = Rollout(ServeSettings(team=(path := write_team())))
+    path.write_text('{"app": "external"}')
+    rollout.publish_change()
+    with pytest.raises(InputError, match="no longer describes the team"):
+        rollout.publish_change()
