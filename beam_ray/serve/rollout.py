@@ -6,14 +6,11 @@ import hashlib
 from collections.abc import Callable
 from typing import NamedTuple
 
-from pydantic import ValidationError
-
 from beam_ray.api.runtime import prepare
 from beam_ray.core.errors import InputError
-from beam_ray.models.config import LLMConfig
 from beam_ray.programs.app.config import AppConfig, is_app_file, load_app_config
 from beam_ray.programs.app.upstream import Upstreams
-from beam_ray.programs.team.storage import explain, load_team, moved_to
+from beam_ray.programs.team.storage import load_team, moved_to
 from beam_ray.programs.team.team import Team
 from beam_ray.serve.service import required_inputs
 from beam_ray.serve.settings import ServeSettings
@@ -85,12 +82,7 @@ class Rollout:
             raise InputError(f"{self._path}: loading it raised {type(error).__name__}: {error}") from error
 
     def _app(self, version: str) -> Release:
-        config = load_app_config(self._path)
-        if self._base_url:
-            try:
-                config.llm = LLMConfig(base_url=self._base_url).over(config.llm)
-            except ValidationError as error:
-                raise InputError(f"--base-url: {explain(error)}") from None
+        config = load_app_config(self._path, self._base_url)
         Upstreams(config).prepare()
         return Release(version, self._pack(config), None)
 

@@ -11,13 +11,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import ValidationError
-
 from beam_ray.core.errors import InputError
 from beam_ray.core.plan import Plan
 from beam_ray.core.trace import Turn
 from beam_ray.data.scorers import Scorer, default_scorer, get_scorer
-from beam_ray.models.config import LLMConfig
 from beam_ray.models.limited import Limiter
 from beam_ray.models.model import Attempt
 from beam_ray.models.stack import Stack
@@ -35,7 +32,6 @@ from beam_ray.programs.settings import OptimizationConfig
 from beam_ray.programs.space import Space
 from beam_ray.programs.team.config import JudgeConfig
 from beam_ray.programs.team.node import AgentNode
-from beam_ray.programs.team.storage import explain
 
 
 @dataclass(frozen=True)
@@ -52,12 +48,7 @@ class App(Program):
 
     @classmethod
     def load(cls, path: str | Path, base_url: str | None = None) -> App:
-        config = load_app_config(path)
-        try:
-            if base_url:
-                config.llm = LLMConfig(base_url=base_url).over(config.llm)
-        except ValidationError as error:
-            raise InputError(f"--base-url: {explain(error)}") from None
+        config = load_app_config(path, base_url)
         try:
             return cls.build(config, Path(path).parent)
         except InputError as error:

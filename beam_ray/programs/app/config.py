@@ -80,8 +80,8 @@ def is_app_file(path: str | Path) -> bool:
     return isinstance(document, dict) and "app" in document
 
 
-def load_app_config(path: str | Path) -> AppConfig:
-    """From an app.yaml, or from the `app` of a saved app.json."""
+def load_app_config(path: str | Path, base_url: str | None = None) -> AppConfig:
+    """From an app.yaml, or from the `app` of a saved app.json. `base_url` takes the place of that of `llm`."""
     document = read_document(path)
     if not isinstance(document, dict):
         raise InputError(f"{path}: expected settings such as app: and llm:.")
@@ -96,4 +96,8 @@ def load_app_config(path: str | Path) -> AppConfig:
         raise InputError(f"{path}: {explain(error, AppConfig, sections)}") from None
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+    try:
+        config.llm = LLMConfig(base_url=base_url).over(config.llm) if base_url else config.llm
+    except ValidationError as error:
+        raise InputError(f"--base-url: {explain(error)}") from None
     return config
