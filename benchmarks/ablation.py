@@ -15,7 +15,7 @@ from unittest.mock import patch
 
 from beam_ray import BEAMConfig
 from beam_ray.programs.team.team import Team
-from benchmarks.simulated import Member, Specialist, measured, panel, questions, search
+from benchmarks.simulated import Advised, Member, Specialist, measured, panel, questions, search
 
 CASES = 200
 
@@ -43,6 +43,13 @@ def debated(seed: int) -> BEAMConfig:
     return config
 
 
+def advised(seed: int, advisers: int) -> BEAMConfig:
+    """None can answer. One in four gives good advice, as many give bad, and the decision model reads them all."""
+    members = [Specialist(needs=0, gives=(1, -n, 2, -n)[n % 4]) for n in range(1, advisers + 1)]
+    agents = [{"name": f"m{n}", "llm": member, "system_prompt": f"Advise {n}."} for n, member in enumerate(members)]
+    return panel([], seed, agents=agents, topology="debate", decision_llm=Advised(0.5, sway=0.0, seed=seed))
+
+
 TEAMS: dict[str, Callable[[int], BEAMConfig]] = {
     "misled 5x2": lambda seed: panel([0.85, 0.0, 0.7, 0.85, 0.6], seed, num_rounds=2),
     "reviewed 5x2": reviewed,
@@ -50,7 +57,7 @@ TEAMS: dict[str, Callable[[int], BEAMConfig]] = {
     "relay 8x1": lambda seed: specialists(seed, 3, 3),
     "relay 7x2": lambda seed: specialists(seed, 3, 2, num_rounds=2),
     "relay 16x1": lambda seed: specialists(seed, 11, 3),
-    "relay 12x4": lambda seed: specialists(seed, 7, 3, num_rounds=4, topology="debate"),
+    "advised 20x1": lambda seed: advised(seed, 20),
 }
 
 
@@ -74,7 +81,7 @@ VARIANTS: dict[str, dict[str, object]] = {
     "no second opinions": {f"{_TEAM}.moves.second_opinions": _nothing},
     "no swaps": {f"{_TEAM}.moves.swaps": _nothing},
     "no learned distribution": {"beam_ray.core.tuning.LEARN_ABOVE": 10**9},
-    "distribution, no local search": {"beam_ray.search.strategies.auto.improve": _only_the_start},
+    "learning on deep plans too": {"beam_ray.core.tuning.LEARN_UP_TO_DEPTH": 10**9},
 }
 
 

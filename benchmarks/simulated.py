@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import random
 import re
 from collections import Counter
@@ -78,6 +79,19 @@ class Specialist(Member):
         if self.needs and f"Fact {'x' * self.needs}." not in messages[-1]["content"]:
             return f"{PADDING}I lack a fact."
         return super().gen(messages) if self.gives is None else f"{PADDING}Fact {'x' * self.gives}."
+
+
+class Advised(Member):
+    """Each piece of good advice that it reads raises its log-odds a little, and each bad piece lowers them."""
+
+    def gen(self, messages: list[dict[str, Any]]) -> str:
+        prompt = messages[-1]["content"]
+        self.skill = 1 / (1 + math.exp(0.8 * (prompt.count("Fact xx.") - prompt.count("Fact x."))))
+        return super().gen(messages)
+
+    @property
+    def identity(self) -> str:
+        return "advised"
 
 
 def panel(skills: Sequence[float], seed: int = 0, **config: Any) -> BEAMConfig:

@@ -37,7 +37,9 @@ MAX_STEPS = 12
 COST_DISCOUNT = 0.5  # for a plan that is still to be cut
 
 # Learned strategies
-LEARN_ABOVE = 40  # parts; up to here, each can be tried on its own
+LEARN_ABOVE = 24  # parts; up to here, each can be tried on its own
+LEARN_UP_TO_DEPTH = 2  # in a deeper plan, samples share few calls and too few can be paid for
+THINNING_RATES = (0.25, 0.5, 0.65, 0.8)  # the shares of its calls that `auto` drops after learning
 INITIAL_KEEP = 0.7  # for calls and the decision's inputs, which matter more than single messages
 CONTROL_WEIGHT = 0.6  # of the baseline's score, as a control variate for a case's difficulty
 MAX_RUNS, MAX_FITTED_PLANS, DRAWS = 3000, 400, 200  # when replies are free, time is the limit

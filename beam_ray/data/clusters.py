@@ -15,7 +15,7 @@ from itertools import pairwise
 _UNSPACED = r"\u3040-\u30ff\u4e00-\u9fff"  # in Chinese and Japanese, each character counts as a word
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+(?:[-.:/@][^\W{_UNSPACED}]+)*")
 _DIGIT = re.compile(r"\d")
-RARITIES = (1, 2, 4, 8, 16, 32)  # a word is rare if so few rows have it
+RARITIES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)  # a word is rare if so few rows have it
 MAX_RARE_SHARE = 1 / 3  # of a row's words
 MIN_KAPPA, COINCIDENCE = 0.8, 1e-3
 

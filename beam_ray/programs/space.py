@@ -64,10 +64,10 @@ class Space:
 
     def has_alternatives(self) -> bool:
         """Whether any other plan is allowed, as far as can be known before a run."""
-        smaller = (self.without(self.base, parts) for parts in self.removals(self.base))
-        return any(plan and plan != self.base and self.allows(plan) for plan in smaller) or any(
-            plan != self.base for plan in self.starts(lambda _: 0.0)
-        )
+        base, smaller = self.base, (self.without(self.base, parts) for parts in self.removals(self.base))
+        if any(plan and plan != base and self.allows(plan) for plan in smaller):
+            return True
+        return any(plan.stop or len(plan.turns) < len(base.turns) for plan in self.starts(lambda _: 0.0))
 
     # Where to start, and how to move
 

@@ -69,13 +69,14 @@ def _reason(evaluator: Evaluator, proposed: Sequence[Plan], verdict: Verdict) ->
         return "budget" if evaluator.space.has_alternatives() else "no_candidate"
     if has_nothing_to_lose(evidence):
         return "unscored"
-    if verdict.plan and (verdict.gain.high < 0 or verdict.gain.estimate < -max_loss):
-        return "worse"
+    if verdict.plan and verdict.gain.estimate >= -2 * max_loss and evidence.lost_class(verdict.plan) is not None:
+        return "loses_a_class"
     if verdict.plan:
-        return "undecided" if evidence.lost_class(verdict.plan) is None else "loses_a_class"
+        return "worse" if verdict.gain.high < 0 or verdict.gain.estimate < -max_loss else "undecided"
     if len(evidence.records) == 1 and interval(1 - evidence.by_case(evidence.base)).low < -max_loss:
         return "undecided"
-    plans = [p for p in proposed if not evidence.paired(p) or evidence.fault(p) or is_candidate(evidence, p)]
+    tried = [*proposed, *filter(evaluator.space.allows, evidence.records)]
+    plans = [p for p in tried if not evidence.paired(p) or evidence.fault(p) or is_candidate(evidence, p)]
     if not (plans := [plan for plan in plans if plan != evidence.base]):
         return "no_candidate"
     return "worse" if all(evidence.fault(p) or interval(evidence.differences(p)).high < 0 for p in plans) else "budget"

@@ -23,7 +23,10 @@ async def search(evaluator: Evaluator, training: Training, enter: Callable[[str]
     proposed = []
     if await prepare(evaluator):
         enter("searching")
-        with evaluator.spending(tuning.EXPLORATION_SHARE, tuning.EXPLORATION_PASSES):
+        passes = tuning.EXPLORATION_PASSES * max(
+            1, tuning.RUNGS[-1] / evaluator.size
+        )  # a rung costs as much on few cases
+        with evaluator.spending(tuning.EXPLORATION_SHARE, passes):
             proposed = await explore(evaluator, training)
     enter("verifying")
     finding = await conclude(evaluator, proposed, await verify(evaluator, proposed))

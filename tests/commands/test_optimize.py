@@ -27,7 +27,7 @@ def test_from_yaml_to_a_cheaper_team_that_answers_new_questions_on_embedded_ray(
     assert done.returncode == 0, done.stderr
     assert all(
         words in done.stdout
-        for words in ("Adopted a lean team", "final speaker changed", "An output before", "pays for itself")
+        for words in ("Adopted a lean team", "used to come from", "An output before", "pays for itself")
     )
     assert (report["verdict"], report["spent_tokens"]) == ("adopted", project.endpoint.tokens)
     assert report["gain"]["low"] < report["gain"]["estimate"] < report["gain"]["high"]

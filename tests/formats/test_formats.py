@@ -11,7 +11,6 @@ import pytest
 
 from beam_ray import AgentGraph, AgentPrune, InputError, PromptSet, Reply
 from beam_ray.core.plan import Call
-from beam_ray.core.trace import Job
 from beam_ray.data.cases import Case
 from beam_ray.models.ledger import Budget
 from beam_ray.models.store import Store
@@ -31,6 +30,18 @@ def test_team():
     assert (team.plan.reads[Call(1, 2)], team.plan.stop.lead) == ((Call(0, 0), Call(0, 1)), 2)
 
 
+def test_the_defaults_that_version_1_wrote_out_are_not_taken_for_choices():
+    saved, config = json.loads((V1 / "team.json").read_text())["team"], load_team(V1 / "team.json").config
+    assert (saved["keep_decision"], saved["optimization"]["minimize"]) == (False, "tokens")
+    assert (config.keep_decision, config.optimization.minimize) == (None, None)
+
+
+def test_team_version_2():
+    team = load_team(V1.with_name("v2") / "team.json")
+    assert (team.config.keep_decision, team.config.optimization.minimize) == (False, "tokens")
+    assert (team.wiring.kept, len(team.plan.reads)) == ({("spatial", 0, 1)}, 2)
+
+
 def test_strategy():
     team, strategy = load_team(V1 / "team.json"), AgentPrune()
     strategy.set_graph(AgentGraph(team.config))
@@ -48,7 +59,7 @@ def test_prompt_set():
 def test_store_still_answers_the_same_requests_and_knows_its_bill(tmp_path):
     spent = Budget(45)  # so that any reply which is not found fails, and no request leaves
     driver = Driver(load_team(V1 / "team.json"), spent, shutil.copy(V1 / "replies.sqlite", tmp_path))
-    answer = asyncio.run(driver.answer(Job.of(Case({"task": "What is 1 + 2?"}))))
+    answer = asyncio.run(driver.answer(Case({"task": "What is 1 + 2?"}).job()))
     assert (answer.prediction, answer.cost.tokens, answer.paid.tokens) == ("3", 45, 0)
     assert asyncio.run(driver.status()).spent.tokens == 45
 

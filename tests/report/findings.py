@@ -2,18 +2,20 @@
 
 import math
 import random
+from dataclasses import replace
 
 from beam_ray.core.messages import Reply
 from beam_ray.core.plan import Call
 from beam_ray.core.trace import Trace, Turn
 from beam_ray.core.usage import Cost
 from beam_ray.data.cases import Case, Examples
+from beam_ray.evaluation.executor import Status
 from beam_ray.evaluation.intervals import Interval
 from beam_ray.programs.settings import OptimizationConfig
+from beam_ray.programs.team import starts
 from beam_ray.programs.team.config import BEAMConfig
 from beam_ray.programs.team.team import Team
 from beam_ray.report.content import build_report
-from beam_ray.search import shapes
 from beam_ray.search.finding import Contrast, Finding, Point
 
 
@@ -22,7 +24,12 @@ def report_of(names, rounds, reason="adopted", text="The answer is 4", metric="a
     team = Team.build(BEAMConfig(llm="gpt-4o-mini", agents=agents, num_rounds=rounds, scorer="number"))
     full, dice = team.base, random.Random(0)
     calls = [call for call in full.reads if call.agent % 3 == 1]
-    lean = full.without([edge for edge in sorted(full.messages) if dice.random() < 0.85], calls) or full
+    lean = (
+        replace(full, decision="majority").without(
+            [edge for edge in sorted(full.messages) if dice.random() < 0.85], calls
+        )
+        or full
+    )
     adopted = reason == "adopted"
 
     def around(estimate, margin=0.03):
@@ -32,30 +39,36 @@ def report_of(names, rounds, reason="adopted", text="The answer is 4", metric="a
         return Point(plan, 200, 0.8 + gain.estimate, gain, share, share, tokens * share, 0.004 * share, plan.depth)
 
     def answer(plan, score):
-        turns = [Turn(call, Reply(text), 0.1) for call in plan.turns]
-        return Trace(text, text, score, Cost(), Cost(), plan.depth, turns)
+        turns = [Turn(call, team.node(call).id, Reply(text), Cost()) for call in plan.turns]
+        return Trace(text, turns, plan.depth, prediction=text, score=score)
 
     finding = Finding(lean if adopted else full, reason, metric, cases=0)
     if reason != "budget":
         finding.cases, finding.plans_tried = 200, 30
         finding.original = point(full, 1.0, around(0.0, 0.0))
         finding.best = point(lean, 0.21, around(0.005 if adopted else -0.04))
-        finding.best_member = point(shapes.alone(Call(0, 0)), 0.012, around(-0.11))
-        finding.plain_vote = point(shapes.vote([Call(0, n) for n in range(len(names))]), 0.13, around(-0.05))
+        finding.best_member = point(starts.alone(Call(0, 0)), 0.012, around(-0.11))
+        finding.plain_vote = point(starts.vote([Call(0, n) for n in range(len(names))]), 0.13, around(-0.05))
         finding.frontier = [finding.best_member, finding.best]
-        finding.edge_worth = {edge: around(dice.gauss(0, 0.015)) for edge in full.edges}
-        finding.agent_worth = {agent: around(dice.gauss(0, 0.04)) for agent in full.agents}
-        finding.tokens_by_agent = {
-            "before": {agent: tokens * (1 + dice.random()) / len(names) for agent in full.agents},
-            "after": {agent: tokens * dice.random() / len(names) / 3 for agent in finding.plan.agents},
+        finding.edge_effects = {edge: around(dice.gauss(0, 0.015)) for edge in full.edges}
+        finding.role_effects = {agent: around(dice.gauss(0, 0.04)) for agent in full.agents}
+        finding.tokens_by_role = {
+            "before": {names[agent]: tokens * (1 + dice.random()) / len(names) for agent in full.agents},
+            "after": {names[agent]: tokens * dice.random() / len(names) / 3 for agent in finding.plan.agents},
         }
         finding.failures, finding.first_error = {names[0]: 2}, text
     if adopted:
         finding.example = Contrast({"task": text, names[0]: text}, text, answer(full, 1.0), answer(lean, 0.0))
-        finding.differences, finding.speaker_changed = [finding.example] * 12, True
+        finding.differences = [finding.example] * 12
     examples = Examples([Case({"task": "t"})] * 200, 0, 0, "")
     spent = Cost(3_100_000, 1.3) if tokens else Cost(0, math.nan)
-    return build_report(team, examples, OptimizationConfig(budget_tokens=5_000_000), finding, spent, Cost())
+    return build_report(
+        team,
+        examples,
+        OptimizationConfig(budget_tokens=5_000_000),
+        finding,
+        Status("", 0, spent, 0.0, 0, Cost(), 0, ""),
+    )
 
 
 def trials(text="done"):

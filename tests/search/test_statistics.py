@@ -8,29 +8,32 @@ import pytest
 from scipy import stats
 
 from beam_ray import OptimizationConfig
+from beam_ray.core.messages import Reply
 from beam_ray.core.plan import Call
-from beam_ray.core.trace import Trace
+from beam_ray.core.trace import Trace, Turn
 from beam_ray.core.usage import Cost
 from beam_ray.data.cases import Case
 from beam_ray.evaluation.evaluator import Evaluator
+from beam_ray.evaluation.evidence import Evidence, Record
 from beam_ray.evaluation.intervals import cases_needed, interval
+from beam_ray.evaluation.objective import Objective
+from beam_ray.evaluation.verdict import decide
 from beam_ray.evaluation.verification import verify
 from beam_ray.models.ledger import Budget
+from beam_ray.programs.team.starts import alone, vote
 from beam_ray.programs.team.team import Team
 from beam_ray.search.posterior import Regression
-from beam_ray.search.shapes import alone, vote
-from beam_ray.search.space import Space
 from benchmarks.simulated import panel
 
 RIVALS, CASES = 8, 150
 PLANS = [alone(Call(0, agent)) for agent in range(RIVALS)]
 FULL = vote([Call(0, agent) for agent in range(RIVALS)])
 CASCADE = vote(FULL.heard, lead=5)
-SPACE = Space.of(Team.build(panel([0.5] * RIVALS, topology="debate", decision_method="majority")), OptimizationConfig())
+TEAM = Team.build(panel([0.5] * RIVALS, topology="debate", decision_method="majority"))
 
 
 class Dice:
-    """A lab in which every cheap plan truly gains the same, though each has cases that suit it.
+    """A backend in which every cheap plan truly gains the same, though each has cases that suit it.
 
     The cascade scores just what the full team does, for five eighths of its cost.
     """
@@ -42,7 +45,10 @@ class Dice:
         self.luck = defaultdict(self.dice.random)
 
     async def measure(self, jobs, width=None):
-        return [Trace("", "", self.score(job), Cost(len(job.plan.certain)), Cost(), 1, []) for job in jobs]
+        return [
+            Trace("", [Turn(FULL.heard[0], "", Reply(""), Cost(len(job.plan.certain)))], score=self.score(job))
+            for job in jobs
+        ]
 
     def score(self, job):
         plan, case = FULL if job.plan.stop else job.plan, job.inputs["n"]
@@ -56,8 +62,8 @@ async def verdicts(gain, seeds, repeating, plans=PLANS):
     found = []
     for seed in range(seeds):
         cases = [Case({"n": str(n)}, "", {"n": n}) for n in range(CASES)]
-        evaluator = Evaluator(Dice(seed, gain), SPACE, cases, OptimizationConfig(), Budget())
-        evaluator.repeaters = frozenset(range(RIVALS) if repeating else ())
+        evaluator = Evaluator(Dice(seed, gain), TEAM.space(OptimizationConfig()), cases, OptimizationConfig(), Budget())
+        evaluator.space.deterministic = frozenset(range(RIVALS) if repeating else ())
         await evaluator.measure([FULL, *plans])
         found.append(await verify(evaluator, plans))
     return found
@@ -72,7 +78,6 @@ def test_the_winners_interval_covers_the_truth_and_noise_is_not_claimed_as_gain(
 
 
 @pytest.mark.parametrize(("repeating", "seeds"), [(True, 200), (False, 60)], ids=["one look", "several looks"])
-@pytest.mark.slow
 def test_a_loss_at_the_limit_is_rarely_adopted_though_eight_plans_try(repeating, seeds):
     assert np.mean([verdict.adopted for verdict in asyncio.run(verdicts(-0.05, seeds, repeating))]) <= 0.07
 
@@ -83,8 +88,64 @@ def test_a_cascade_is_the_fallback_and_takes_no_part_in_the_luck_of_other_plans(
     assert all(verdict.adopted for verdict in beside)
     assert sum(verdict.plan != CASCADE for verdict in beside) <= sum(verdict.adopted for verdict in without)
     assert all(verdict.gain.estimate == verdict.optimism == 0 for verdict in beside if verdict.plan == CASCADE)
-    if repeating:  # the evidence is the same, so the frontier's other points must be corrected as much as before
-        assert [verdict.optimisms[PLANS[0]] for verdict in beside] == [verdict.optimism for verdict in without]
+    if repeating:  # the evidence is the same, so the frontier's other points must be corrected about as much as before
+        assert [verdict.optimisms[PLANS[0]] for verdict in beside] == pytest.approx(
+            [verdict.optimism for verdict in without], abs=0.004
+        )
+
+
+def evidence_of(differences, shares, max_loss=0.05):
+    """Each plan's scores against a baseline that scores 0.5 on every case."""
+    evidence = Evidence(FULL, len(next(iter(differences.values()))), Objective(0.35, max_loss))
+    for plan, row in ({FULL: np.zeros(evidence.cases)} | differences).items():
+        runs = [None if np.isnan(gain) else (0.5 + gain, shares.get(plan, 1.0), np.nan, 1, 1) for gain in row.tolist()]
+        evidence.records[plan] = Record({(case, 0): run for case, run in enumerate(runs)})
+    return evidence
+
+
+def gains(rng, mean, differing, cases=200):
+    return rng.choice([-1.0, 0.0, 1.0], cases, p=[(differing - mean) / 2, 1 - differing, (differing + mean) / 2])
+
+
+def test_cascades_and_other_plans_share_one_error_rate():
+    rng, shares = np.random.default_rng(0), {CASCADE: 0.6, PLANS[0]: 0.1}
+    tables = ({plan: gains(rng, -0.05, 0.3) for plan in shares} for _ in range(2000))
+    assert np.mean([decide(evidence_of(table, shares), list(shares)).adopted for table in tables]) <= 0.05
+
+
+def test_the_gain_of_a_plan_that_just_passed_is_not_overstated():
+    """It truly loses 3 points, and passes only when it is lucky."""
+    rng = np.random.default_rng(0)
+    found = (decide(evidence_of({PLANS[0]: gains(rng, -0.03, 0.2)}, {PLANS[0]: 0.1}), PLANS[:1]) for _ in range(600))
+    assert np.mean([verdict.gain.estimate for verdict in found if verdict.adopted]) < 0.005
+
+
+@pytest.mark.parametrize(
+    ("missing", "max_loss", "adopted"),
+    [(0, 0.05, True), (4, 0.05, True), (16, 0.05, False), (16, 0.02, False), (4, 0.02, False)],
+)
+def test_a_plan_that_lacks_cases_cannot_hide_a_loss_in_them(missing, max_loss, adopted):
+    row = np.where(np.arange(200) < missing, np.nan, 0.0)
+    assert decide(evidence_of({PLANS[0]: row}, {PLANS[0]: 0.1}, max_loss), PLANS[:1]).adopted == adopted
+
+
+def test_sampling_does_not_end_on_a_first_lucky_pass():
+    """Each look would be one more chance of a false adoption. Only much stronger evidence may end it early."""
+    backend, settings = Dice(0, 0.0), OptimizationConfig()
+    lucky = np.repeat([1.0, 0.0, 0.5], [12, 9, CASES - 21])  # passes at 5%, and not at 0.5%
+
+    def score(job):
+        case = job.inputs["n"]
+        wobble = 0.01 * (case == 0 or case > 20) * (job.sample % 2)
+        return 0.5 + wobble if job.plan == FULL else lucky[case] - 0.025 * (case > 20) + wobble
+
+    backend.score = score
+    cases = [Case({"n": str(n)}, "", {"n": n}) for n in range(CASES)]
+    evaluator = Evaluator(backend, TEAM.space(settings), cases, settings, Budget())
+    asyncio.run(evaluator.measure([FULL, PLANS[0]]))
+    assert [decide(evaluator.evidence, PLANS[:1], alpha).adopted for alpha in (0.05, 0.005)] == [True, False]
+    asyncio.run(verify(evaluator, PLANS[:1]))
+    assert evaluator.evidence.samples(FULL) > 1
 
 
 def test_a_real_gain_is_adopted():

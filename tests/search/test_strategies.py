@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 import json
 import random
 
@@ -11,23 +12,24 @@ from beam_ray import (
     AgentGraph,
     AgentPrune,
     BEAMConfig,
-    CallFailed,
     FakeLLM,
     InputError,
     OptimizationConfig,
     Reply,
     match_any,
 )
+from beam_ray.core.errors import Outage
+from beam_ray.core.plan import Call, Edge, Plan
 from beam_ray.data.cases import read_cases
-from beam_ray.engine.runner import Runner
 from beam_ray.evaluation.baseline import measure_baseline
 from beam_ray.evaluation.evaluator import Evaluator
+from beam_ray.evaluation.executor import Executor
 from beam_ray.models.config import LLMConfig
 from beam_ray.models.ledger import Budget
 from beam_ray.models.stack import Stack
 from beam_ray.programs.team.team import Team
-from beam_ray.search.space import Space
-from beam_ray.search.strategies.descent import descend
+from beam_ray.search.local_search import descend, improve
+from beam_ray.search.racing import rank_alone
 from benchmarks.simulated import Member, accuracy, panel, questions, search
 from benchmarks.small_data import success
 
@@ -71,6 +73,35 @@ def test_auto_finds_the_only_messages_that_matter():
     assert sorted((edge.source.agent, edge.target.agent) for edge in finding.plan.messages) == [(2, 3), (3, 4)]
 
 
+@pytest.mark.parametrize("start", ["lacks a step", "has the weaker solver"])
+def test_local_search_puts_back_and_swaps(start):
+    config, settings = relay_team(1, topology="full_connected"), OptimizationConfig()
+    config.agents.append(config.agents[-1].model_copy(update={"name": "novice"}))
+    config.agents[-1].execute_fn = relay(
+        ["ROUTE"], lambda state: state["task"].split()[1] + "12"[len(state["task"]) % 2]
+    )
+    config.decision_method, config.keep_decision = "majority", False
+    team, calls = Team.build(config), [Call(0, agent) for agent in range(5)]
+    path = [*calls[1:3], calls[4]]
+    if start == "lacks a step":  # here the idler saves the pilot from the novice's slips
+        config.agents[3].execute_fn = relay(
+            ["ROUTE"],
+            lambda state: state["task"].split()[1] + "12"[len(state["task"]) % 2 and "blah" not in state["context"]],
+        )
+        team, path = Team.build(config), calls[1:4]
+    plan = Plan(frozenset(map(Edge._make, itertools.pairwise(path))), (path[-1],))
+    evaluator = Evaluator(
+        Executor(team, Stack()), team.space(settings), list(read_cases(questions(110))), settings, Budget()
+    )
+
+    async def best():
+        await measure_baseline(evaluator)
+        found = await improve(evaluator, plan, await rank_alone(evaluator, evaluator.space.members()))
+        return max(found, key=evaluator.evidence.utility)
+
+    assert asyncio.run(best()).agents == ({0, 1, 2, 3} if start == "lacks a step" else {1, 2, 3})
+
+
 def test_an_idle_call_is_shed_though_the_first_few_cases_make_it_seem_needed():
     def answer(state):
         """The idler happens to help on four of the first eight cases, and to do harm on the next four."""
@@ -80,12 +111,12 @@ def test_an_idle_call_is_shed_though_the_first_few_cases_make_it_seem_needed():
 
     async def callers():
         await measure_baseline(evaluator)
-        return (await descend(evaluator, team.base))[-1].agents
+        return (await descend(evaluator, team.base, {}))[-1].agents
 
     config, settings = relay_team(1), OptimizationConfig()
     config.agents[-1].execute_fn = relay(["ROUTE"], answer)
     team, cases = Team.build(config), list(read_cases(questions(60)))
-    evaluator = Evaluator(Runner(team, Stack()), Space.of(team, settings), cases, settings, Budget())
+    evaluator = Evaluator(Executor(team, Stack()), team.space(settings), cases, settings, Budget())
     assert asyncio.run(callers()) == {1, 2, 3}
 
 
@@ -105,7 +136,7 @@ def test_a_debate_that_only_hard_cases_need_is_ended_early_on_the_easy_ones(kept
     agents = [debater(number) for number in range(5)]
     config = BEAMConfig(agents=agents, topology="debate", num_rounds=2, decision_method="majority", scorer="number")
     finding, _ = search(config, questions(150))
-    assert finding.plan.is_cascade_of(finding.original.plan)
+    assert finding.plan.stop and {call.round for call in finding.plan.reads} == {0, 1}
     assert finding.best.token_share < 0.45
     assert accuracy(config, finding.plan) == accuracy(config, finding.original.plan) == 1
 
@@ -145,18 +176,18 @@ def test_agreement_is_not_feigned_by_shared_replies():
     assert finding.best_member.score == pytest.approx(0.5, abs=0.1)
 
 
-def test_a_failed_call_is_not_a_wrong_answer():
+def test_an_outage_is_not_a_wrong_answer():
     class Flaky(Member):
         async def agen(self, messages):
-            if int(messages[-1]["content"].split()[1]) % 4 == 0:
-                raise CallFailed("down")
+            if int(messages[-1]["content"].split()[1]) % 16 == 0:
+                raise Outage("down")
             return self.gen(messages)
 
     config = panel([0.6] * 3, topology="debate", decision_method="majority")
     config.agents[0].llm = Flaky(1.0)
     finding, _ = search(config, questions(160, first=1))
-    assert finding.failures["m0"] >= 40
-    assert (finding.cases, finding.plan.agents) == (120, {0})
+    assert finding.failures["m0"] >= 10
+    assert (finding.cases, finding.plan.agents) == (150, {0})
     assert finding.best.score > 0.97
 
 
@@ -186,7 +217,7 @@ def test_the_final_speaker_stays_where_a_swap_could_break_the_output(reason):
         config.decision_llm.config = LLMConfig(options={"response_format": {"type": "json_object"}})
     finding, _ = search(config, questions(150))
     assert finding.adopted
-    assert (finding.plan.decision, finding.speaker_changed) == ("reference", False)
+    assert (finding.plan.decision, finding.plan.stop, bool(finding.lock)) == ("reference", None, True)
 
 
 def test_max_depth_bounds_the_plan():
@@ -195,7 +226,7 @@ def test_max_depth_bounds_the_plan():
     assert finding.plan.depth == 1
 
 
-@pytest.mark.parametrize(("minimize", "chosen"), [("tokens", 0), ("cost", 1)])
+@pytest.mark.parametrize(("minimize", "chosen"), [("tokens", 0), ("cost", 1), (None, 1)])
 def test_it_minimises_what_it_is_asked_to(minimize, chosen):
     config = panel([1.0, 1.0], topology="debate", decision_method="majority")
     config.agents[1].system_prompt = "A long prompt. " * 20
@@ -228,9 +259,9 @@ def test_of_two_members_who_always_agree_one_goes_first():
 def test_the_posterior_tells_a_misleader_from_the_rest(use_mcmc):
     config = panel(MISLED, topology="debate")
     finding, _ = search(config, questions(150), 5, strategy="bayesian", use_mcmc=use_mcmc, mcmc_samples=20)
-    worth = finding.agent_worth
-    assert min(finding.edge_worth, key=finding.edge_worth.get).source.agent == 1
-    assert all(edge.low < edge.estimate < edge.high for edge in finding.edge_worth.values())
+    worth = finding.role_effects
+    assert min(finding.edge_effects, key=finding.edge_effects.get).source.agent == 1
+    assert all(edge.low < edge.estimate < edge.high for edge in finding.edge_effects.values())
     assert worth[1].high < 0
     assert all(worth[agent].estimate > worth[1].high for agent in (0, 2, 3))
     assert ("mcmc" in finding.notes) == use_mcmc

@@ -18,12 +18,14 @@ from beam_ray.evaluation.evaluator import Evaluator
 from beam_ray.models.ledger import Budget
 from beam_ray.programs.settings import OptimizationConfig
 from beam_ray.search.driver import Driver
-from beam_ray.search.space import Space
+from beam_ray.search.reinforce import reinforce
 from beam_ray.search.stages import prepare
+from beam_ray.search.strategies import Training
 from beam_ray.search.sweep.allocation import Allocation
-from beam_ray.search.sweep.merging import Merger, Push, exchange_for
+from beam_ray.search.sweep.merging import Merger, Push
 from beam_ray.search.sweep.ranges import Ranges
 from beam_ray.search.sweep.trial import Brief, Trial
+from benchmarks.simulated import panel, questions
 from tests.sweep import shop
 
 SETTINGS = OptimizationConfig()
@@ -37,18 +39,56 @@ def test_logits_are_weighted_by_their_evidence():
     assert (merged.version, merged.logits["a"]) == (3, pytest.approx(0.75**0.5 - 0.25**0.5))
 
 
+def simulated():
+    team = team_from(panel([0.9, 0.0, 0.8]))
+    cases, driver = examples_for(team, questions(80)).cases, Driver(team, Budget(), ":memory:")
+    return Evaluator(driver, team.space(SETTINGS), cases, SETTINGS, Budget())
+
+
 def test_a_trial_starts_from_the_merged_logits_and_pushes_only_what_it_adds():
-    merger, pushes = Merger(), []
-    merger.push(Push(1, 1, {"a": 1.0}, 10))
+    evaluator, pushes = simulated(), []
+
+    async def exchange(logits, runs):
+        pushes.append((logits["spatial 0>1"], runs))
+        return {"spatial 0>1": 5.0 + logits["spatial 0>1"]}
+
+    async def learn():
+        await prepare(evaluator)
+        training = Training(epochs=1, batch_size=80, exchange=exchange)
+        return await reinforce(evaluator, evaluator.space.base, ["spatial"], training)
+
+    learnt = asyncio.run(learn()).state()["spatial 0>1"]
+    assert pushes[0] == (0, 0)
+    assert (abs(pushes[1][0]), pushes[1][1]) == (
+        pytest.approx(SETTINGS.learning_rate, abs=0.01),
+        80,
+    )  # one step of Adam
+    assert learnt == pytest.approx(5 + pushes[1][0])
+
+
+def test_auto_tells_the_parameter_server_what_it_found_and_tries_what_the_others_did():
+    evaluator, merger = simulated(), Merger()
+    merger.push(Push(2, 0, {"spatial 1>2": 50.0, "decision 2@0": 50.0}, 10**5))
 
     async def push(news):
         pushes.append(news)
         return merger.push(news)
 
-    exchange = exchange_for(2, OptimizationConfig(strategy="prune", gumbel_temperature=2), push)
-    assert asyncio.run(exchange({"a": 0.5}, 0)) == {"a": 2.5}
-    assert asyncio.run(exchange({"a": 4.5}, 10)) == {"a": pytest.approx(0.5 + 2 * 2**0.5)}
-    assert pushes[-1] == Push(2, 1, {"a": 1.0}, 10)
+    async def run():
+        await prepare(evaluator)
+        trial = Trial(evaluator, Brief(1, {"strategy": "auto"}, allowance=1.0, reserve=0.0), push)
+        while not (standing := await trial.advance()).done:
+            pass
+        return standing
+
+    pushes = []
+    proposed = asyncio.run(run()).proposed
+    assert pushes[-1].runs > 0 and pushes[-1].logits["decision 1@0"] < pushes[-1].logits["decision 0@0"]
+    assert any(
+        [edge.name for edge in plan.edges] == ["spatial 1>2", "decision 2@0"]
+        for plan in proposed
+        if plan.decision == "reference"
+    )
 
 
 @given(st.lists(st.tuples(st.integers(1, 3), st.integers(0, 3)), min_size=1), st.randoms())
@@ -116,7 +156,7 @@ def test_a_trial_pauses_keeps_to_its_allowance_retraces_its_steps_and_is_journal
         return merger.push(news)
 
     async def standings(evaluator):
-        trial = Trial(copy.deepcopy(evaluator, {id(evaluator.lab): evaluator.lab}), brief, push)
+        trial = Trial(copy.deepcopy(evaluator, {id(evaluator.backend): evaluator.backend}), brief, push)
         seen = [await trial.advance()]
         while not seen[-1].done:
             seen.append(await trial.advance())
@@ -124,7 +164,7 @@ def test_a_trial_pauses_keeps_to_its_allowance_retraces_its_steps_and_is_journal
 
     async def twice():
         driver, cases = Driver(team, budget, tmp_path / "store"), examples_for(team, shop.ROWS).cases
-        await prepare(evaluator := Evaluator(driver, Space.of(team, SETTINGS), cases, SETTINGS, budget))
+        await prepare(evaluator := Evaluator(driver, team.space(SETTINGS), cases, SETTINGS, budget))
         before = endpoint.tokens
         first = await standings(evaluator)
         assert sum(standing.tokens for standing in first) == endpoint.tokens - before
@@ -138,10 +178,10 @@ def test_a_trial_pauses_keeps_to_its_allowance_retraces_its_steps_and_is_journal
     *paused, last = asyncio.run(twice())
     assert paused and paused[0].cases < shop.CASES and all(standing.proposed for standing in paused)
     assert 0 < last.used <= 1.1 * brief.allowance
-    assert last.evidence.cost_weight == SETTINGS.cost_weight and last.utility < -0.3 * last.token_share
+    assert last.evidence.objective.cost_weight == SETTINGS.cost_weight and last.utility < -0.3 * last.token_share
 
-    Journal(tmp_path, team, SETTINGS).save(Entry(brief._replace(number=1), "completed", last))
-    saved = Journal(tmp_path, team, SETTINGS).entries[1].standing
+    Journal(tmp_path, team, last.evidence.objective).save(Entry(brief._replace(number=1), "completed", last))
+    saved = Journal(tmp_path, team, last.evidence.objective).entries[1].standing
     assert saved._replace(evidence=None) == last._replace(evidence=None)
     assert list(map(saved.evidence.utility, saved.proposed)) == list(map(last.evidence.utility, last.proposed))
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from beam_ray import BEAMConfig, InputError, Topology
 from beam_ray.core.plan import Call, Edge, Plan, StoppingRule
-from beam_ray.programs.team.storage import load_team, plan_from_json, plan_to_json, save_team
+from beam_ray.programs.team.storage import load_team, plan_from_json, save_team
 from beam_ray.programs.team.team import Team
 from beam_ray.programs.team.voting import tally
 
@@ -95,7 +95,7 @@ def test_plans_are_acyclic_have_no_dead_call_and_survive_saving(team):
     assert all(order.index(source) < order.index(target) for source, target in plan.messages)
     read = {edge.source for edge in plan.edges} | set(plan.stop.panel if plan.stop else ())
     assert read == set(order)
-    assert plan_from_json(json.loads(json.dumps(plan_to_json(plan, names))), team) == plan
+    assert plan_from_json(json.loads(json.dumps(plan.to_json(names))), team) == plan
     assert {plan: 1}[pickle.loads(pickle.dumps(plan))] == 1
 
 

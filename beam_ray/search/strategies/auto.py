@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 
 from beam_ray.core import tuning
-from beam_ray.core.plan import Plan
+from beam_ray.core.plan import Part, Plan
 from beam_ray.evaluation.evaluator import Evaluator
 from beam_ray.evaluation.intervals import mean_and_error
 from beam_ray.search import strategies
 from beam_ray.search.attribution import as_logits, net_values
 from beam_ray.search.local_search import improve
-from beam_ray.search.pruning import by_logit, prunings, race_cheapest_first
+from beam_ray.search.pruning import by_logit, free_parts, prunings, race_cheapest_first
 from beam_ray.search.racing import rank_alone
 from beam_ray.search.strategies import Training
 
@@ -26,10 +26,10 @@ async def propose(evaluator: Evaluator, base: Plan, training: Training) -> list[
             ranking = await rank_alone(evaluator, space.members())
         proposed = await race_cheapest_first(evaluator, space.starts(ranking))
     start = _most_promising(evaluator, [*proposed, base])
-    if len(space.parts(start)) > tuning.LEARN_ABOVE:
-        with evaluator.spending(tuning.STEP_SHARE):
+    if len(space.parts(start)) > tuning.LEARN_ABOVE and start.depth <= tuning.LEARN_UP_TO_DEPTH:
+        with evaluator.spending(tuning.SAMPLING_SHARE):
             proposed += (learnt := await learn(evaluator, start, training))
-        start = _most_promising(evaluator, [start, *learnt])
+        start = _most_promising(evaluator, [start, *filter(evidence.is_complete, learnt)])
     proposed += await improve(evaluator, start, ranking)
     if training.exchange:  # tell a sweep's other trials what these runs show, and try what all of them have found
         runs = sum(len(record.runs) for plan, record in evidence.records.items() if plan != base)
@@ -39,14 +39,22 @@ async def propose(evaluator: Evaluator, base: Plan, training: Training) -> list[
 
 
 async def learn(evaluator: Evaluator, base: Plan, training: Training) -> list[Plan]:
-    """Where a plan has too many parts to try one by one, each sampled run tests all of its choices at once."""
+    """Where many parts each do a little, no single move shows it. Each sampled run tests all choices at once."""
     from beam_ray.search.reinforce import reinforce
 
-    kinds = {choice.kind for choice in evaluator.space.choices(base)} - ({"spatial", "temporal"} - evaluator.space.cuts)
-    with evaluator.spending(tuning.STEP_SHARE):
+    space, fixed = evaluator.space, {"spatial", "temporal"} - evaluator.space.cuts
+    kinds = {choice.kind for choice in space.choices(base)} - fixed
+    with evaluator.spending(tuning.EXPLORATION_SHARE):
         distribution = await reinforce(evaluator, base, kinds, replace(training, logits=None))
-    modes = [distribution.sample(kinds, temperature=1e-3).plans[0]]
-    return await race_cheapest_first(evaluator, modes + prunings(evaluator, base, by_logit(distribution.state())))
+    importance = by_logit(distribution.state())
+
+    def with_its_messages(call: Part) -> float:
+        return importance(call) + sum(importance(edge) for edge in base.edges if edge.source == call)
+
+    calls = sorted(free_parts(space, base, "call"), key=with_its_messages)
+    plans = [space.without(base, calls[: round(rate * len(calls))]) for rate in tuning.THINNING_RATES]
+    mode = distribution.sample(kinds, temperature=1e-3).plans
+    return await race_cheapest_first(evaluator, [*filter(None, plans), *mode])
 
 
 def _most_promising(evaluator: Evaluator, plans: list[Plan]) -> Plan:
