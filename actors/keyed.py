@@ -82,7 +82,7 @@ class ActivationHost:
             answer.set_exception(failure) if failure else answer.set_result(value)
 
 
-class _Worker:
+class _KeyedWorker:
     """The caller's end of one actor, which starts when it is first needed."""
 
     def __init__(self, work: Serialized[RemoteActivation], timeout: float) -> None:
@@ -159,9 +159,9 @@ class WorkerPool:
 
     def __init__(self, work: Serialized[RemoteActivation], size: int | None, timeout: float, max_crashes: int) -> None:
         size = size or min(DEFAULT_SIZE, int(ray.cluster_resources().get("CPU", 0)) or 1)
-        self._pool = [_Worker(work, timeout) for _ in range(size)]
-        self._quarantine, self._quarantine_slots = _Worker(work, timeout), asyncio.Semaphore(QUARANTINE_BATCH)
-        self._isolation, self._isolation_lock = _Worker(work, timeout), asyncio.Lock()
+        self._pool = [_KeyedWorker(work, timeout) for _ in range(size)]
+        self._quarantine, self._quarantine_slots = _KeyedWorker(work, timeout), asyncio.Semaphore(QUARANTINE_BATCH)
+        self._isolation, self._isolation_lock = _KeyedWorker(work, timeout), asyncio.Lock()
         self._max_crashes = max_crashes
 
     async def run(self, event: Any, ask: CallBack, on_loss: Callable[[], None]) -> Any:

@@ -36,7 +36,7 @@ class ModelActor(ChannelServer):
 
 @ray.remote(**REPLACEABLE_ACTOR)
 class ModelPoolActor(ChannelServer):
-    """Serves one Pool. It belongs to the agent that asked first and owns the copies, so all end with that agent."""
+    """Serves one ReplicaPool. It belongs to the agent that asked first and owns the copies, so all end with it."""
 
 
 class ModelProxy:
@@ -49,7 +49,7 @@ class ModelProxy:
     async def __call__(self, request: LocalRequest) -> Reply:
         if not self._channel:
             pool = ModelPoolActor.options(name=POOL_NAME, get_if_exists=True).remote("models")  # type: ignore[attr-defined]
-            self._channel = Channel(pool, Pool)
+            self._channel = Channel(pool, ReplicaPool)
         channel = self._channel
         try:
             return await channel.call("reply", self._checkpoint, request)
@@ -66,17 +66,17 @@ class Device(NamedTuple):
 
 
 @dataclass
-class _Replica:
+class _ModelReplica:
     actor: Any
     channel: Channel
     load: int = 0
 
 
-class Pool:
+class ReplicaPool:
     """Sends a request to the least busy copy of its model. When all have a full batch, it takes another GPU."""
 
     def __init__(self) -> None:
-        self._copies: dict[Checkpoint, dict[Device, _Replica]] = {}
+        self._copies: dict[Checkpoint, dict[Device, _ModelReplica]] = {}
         self._scaled_up: asyncio.Task[None] | None = None
 
     async def reply(self, checkpoint: Checkpoint, request: LocalRequest) -> Reply:
@@ -104,7 +104,7 @@ class Pool:
             there = NodeAffinitySchedulingStrategy(device.node, soft=False)
             actor = ModelActor.options(scheduling_strategy=there).remote(f"local:{checkpoint.name}")  # type: ignore[attr-defined]
             factory = partial(InferenceServer, checkpoint, device.gpu, device.threads)
-            self._copies[checkpoint][device] = _Replica(actor, Channel(actor, factory))
+            self._copies[checkpoint][device] = _ModelReplica(actor, Channel(actor, factory))
 
 
 def _nodes() -> list[tuple[str, int, int]]:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def check(
-    team: o.Program,
+    team: o.ProgramFile,
     data: Annotated[Path | None, Option(help="Check this file of tasks against it too.")] = None,
     offline: Annotated[
         bool, Option("--offline", help="Check the files alone: no key is needed, and no model is called.")

@@ -9,7 +9,7 @@ from beam_ray.cli.optimize import summary_of
 from beam_ray.cli.terminal import progress_display, say
 
 
-def demo(out: o.Folder = Path("demo-run"), runtime: o.Runtime = "ray") -> None:
+def demo(out: o.Folder = Path("demo-run"), runtime: o.RuntimeName = "ray") -> None:
     """Optimise a simulated team. It needs no key and no network."""
     from beam_ray import demo as shop
     from beam_ray.api import optimize as command

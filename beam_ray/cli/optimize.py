@@ -14,7 +14,7 @@ from beam_ray.cli.terminal import presumed_note, progress_display, say
 
 
 def optimize(
-    team: o.Team,
+    team: o.TeamFile,
     data: o.Data,
     out: o.Folder = Path("run"),
     strategy: Annotated[Literal["auto", "prune", "dropout", "bayesian"] | None, Option(help="[default: auto]")] = None,

@@ -13,12 +13,14 @@ from typer import Argument, Option
 
 SOME_ROWS_FAILED = 3
 
-Team = Annotated[Path, Argument(help="A team.yaml, or a team.json from optimize.", show_default=False)]
-Program = Annotated[Path, Argument(help="A team.yaml, an app.yaml, or a team.json from optimize.", show_default=False)]
+TeamFile = Annotated[Path, Argument(help="A team.yaml, or a team.json from optimize.", show_default=False)]
+ProgramFile = Annotated[
+    Path, Argument(help="A team.yaml, an app.yaml, or a team.json from optimize.", show_default=False)
+]
 Data = Annotated[Path, Option(help="JSONL, JSON, CSV, TSV or Parquet, with task and optionally answer.")]
 Folder = Annotated[Path, Option(help="The folder for the results and the replies. The same one resumes.")]
 MaxLoss = Annotated[float | None, Option(help="The loss, in points, that the evidence must rule out.  [default: 5]")]
-Runtime = Annotated[Literal["ray", "local"], Option(help="Ray actors, or this process alone.")]
+RuntimeName = Annotated[Literal["ray", "local"], Option(help="Ray actors, or this process alone.")]
 Address = Annotated[str | None, Option(help="The Ray cluster to join. Without one, or RAY_ADDRESS, one is started.")]
 BaseUrl = Annotated[str | None, Option(help="Move the team's models to this endpoint.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Estimate the bill and suggest a budget. No model is called.")]
@@ -53,7 +55,7 @@ class SourceOptions:
 
 @dataclass
 class RuntimeOptions:
-    runtime: Runtime = "ray"
+    runtime: RuntimeName = "ray"
     address: Address = None
 
 

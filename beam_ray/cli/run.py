@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def run(
-    team: o.Program,
+    team: o.ProgramFile,
     data: Annotated[Path | None, Option(help="A file of tasks: JSONL, JSON, CSV, TSV or Parquet.")] = None,
     out: Annotated[
         Path | None,

@@ -11,7 +11,7 @@ from beam_ray.cli.terminal import say
 
 
 def show(
-    team: o.Program, mermaid: Annotated[bool, Option("--mermaid", help="Write a Mermaid flowchart.")] = False
+    team: o.ProgramFile, mermaid: Annotated[bool, Option("--mermaid", help="Write a Mermaid flowchart.")] = False
 ) -> None:
     """Print the plan: who runs, and who reads whom."""
     from beam_ray.programs.app.config import is_app_file, load_app_config

@@ -68,7 +68,7 @@ def action_for(step: Step) -> Action:
     return CallFunction(step)
 
 
-class Handler:
+class StepHandler:
     """The user's code behind one async call: a function, or an object or a class with a `handler`."""
 
     def __init__(self, handler: Any) -> None:
@@ -97,7 +97,7 @@ class CallFunction:
     takes_inputs = False
 
     def __init__(self, step: Step) -> None:
-        self._step, self._function = step, Handler(step.handler)
+        self._step, self._function = step, StepHandler(step.handler)
         self._remote: RemoteStep | None = None
         if not callable(self._function.code):
             raise InputError(

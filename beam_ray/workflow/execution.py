@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from beam_ray.core.errors import BeamRayError, BudgetExhausted, EndpointError, InputError
-from beam_ray.workflow.actions import Action, Handler, StepAttempt
+from beam_ray.workflow.actions import Action, StepAttempt, StepHandler
 from beam_ray.workflow.blocks import Block, Branch, Continue, Parallel, Sequence, Step, Stop, walk
 from beam_ray.workflow.context import MissingValue, Ref, UnreadableReply, WorkflowContext
 from beam_ray.workflow.dag import Dag, Named
@@ -219,7 +219,7 @@ class Execution:
             if not isinstance(recovery, Continue | Stop):
                 async with _deadline(step.timeout) as start:
                     start()
-                    recovery = await Handler(recovery)(error, context)
+                    recovery = await StepHandler(recovery)(error, context)
             if isinstance(recovery, Continue):
                 self._dag.reads(step.id, recovery.value)
                 return context.fill(recovery.value)

@@ -20,7 +20,7 @@ from beam_ray.workflow.hashing import definition_hash
 from beam_ray.workflow.log import StepCallback, WorkflowFailed, WorkflowResult
 from beam_ray.workflow.schema import Schema, SchemaSource
 
-Inputs = Mapping[str, Any] | BaseModel | None
+WorkflowInputs = Mapping[str, Any] | BaseModel | None
 
 
 class Workflow:
@@ -58,17 +58,17 @@ class Workflow:
         return f"Workflow({self.name!r})"
 
     def run(
-        self, inputs: Inputs = None, *, runtime: str | None = None, on_step: StepCallback | None = None
+        self, inputs: WorkflowInputs = None, *, runtime: str | None = None, on_step: StepCallback | None = None
     ) -> WorkflowResult:
         """A failure raises WorkflowFailed, which has the log. `on_step` hears each change in a step with `track`."""
         return run_sync(self._execution(self._checked(inputs), runtime, on_step).run())
 
     async def arun(
-        self, inputs: Inputs = None, *, runtime: str | None = None, on_step: StepCallback | None = None
+        self, inputs: WorkflowInputs = None, *, runtime: str | None = None, on_step: StepCallback | None = None
     ) -> WorkflowResult:
         return await self._execution(self._checked(inputs), runtime, on_step).run()
 
-    def _checked(self, inputs: Inputs, parse_replies: bool = False) -> dict[str, Any]:
+    def _checked(self, inputs: WorkflowInputs, parse_replies: bool = False) -> dict[str, Any]:
         if not isinstance(inputs, Mapping | BaseModel | None):
             raise InputError(f"workflow {self.name}: the inputs must be a dict, and not a {type(inputs).__name__}.")
         try:
