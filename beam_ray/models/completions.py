@@ -27,14 +27,14 @@ _CJK = "\u3040-\u9fff\uac00-\ud7af"
 _WORD = re.compile(rf"[{_CJK}]{{1,3}}|[^\W_{_CJK}]{{1,16}}")
 
 
-class _Choice(NamedTuple):
+class _CompletionChoice(NamedTuple):
     fields: dict[str, Any]
     message: dict[str, Any]
     finish: str
     content: str
 
     @classmethod
-    def first(cls, body: Any) -> _Choice | None:
+    def first(cls, body: Any) -> _CompletionChoice | None:
         try:
             choice = body["choices"][0]
             message = choice.get("message") or {}
@@ -63,7 +63,7 @@ def reported_error(body: Any, hide: Callable[[str], str]) -> ErrorResponse | Non
 def read_completion(body: Any, messages: Messages, hide: Callable[[str], str]) -> Reply:
     """The reply, if it is an answer. Otherwise an error that carries its bill."""
     usage = _usage(body)
-    if not (choice := _Choice.first(body)):
+    if not (choice := _CompletionChoice.first(body)):
         raise TryAgain(f"the response is not a chat completion: {hide(str(body))[:200]}", usage)
     if choice.refusal:
         raise CallFailed(f"the model refused: {choice.refusal}", usage)
@@ -79,7 +79,7 @@ def read_completion(body: Any, messages: Messages, hide: Callable[[str], str]) -
 def as_reply(body: dict[str, Any], messages: Messages) -> Reply:
     """What a response holds and what it used, be it an answer or not."""
     usage = _usage(body)
-    choice, message, finish, content = _Choice.first(body) or _Choice({}, {}, "", "")
+    choice, message, finish, content = _CompletionChoice.first(body) or _CompletionChoice({}, {}, "", "")
     cut, tool_calls, text = finish in _CUT, message.get("tool_calls") or (), without_thinking(content)
     reply = Reply.of(text, usage) if usage else Reply.unmetered(messages, f"{content}{tool_calls or ''}")
     if cut and not reply.reasoning_tokens:  # only some servers count the thinking, which may be why it was cut
@@ -93,13 +93,13 @@ def as_reply(body: dict[str, Any], messages: Messages) -> Reply:
 
 def is_answer(body: dict[str, Any]) -> bool:
     """Whether the model came to an end, without an error or a refusal."""
-    if reported_error(body, str) or not (choice := _Choice.first(body)):
+    if reported_error(body, str) or not (choice := _CompletionChoice.first(body)):
         return False
     return not choice.refusal and choice.finish not in (*_BROKEN_OFF, "none")
 
 
 def is_refusal(body: dict[str, Any]) -> bool:
-    return bool((choice := _Choice.first(body)) and choice.refusal)
+    return bool((choice := _CompletionChoice.first(body)) and choice.refusal)
 
 
 def answer_in(content: str, cut: bool, billed: Billed) -> str:

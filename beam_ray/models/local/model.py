@@ -42,7 +42,7 @@ POSITIONAL = (
 
 
 @dataclass(eq=False)
-class Row:
+class BatchRow:
     tokens: list[int]  # the prompt, and the reply so far
     prompt_length: int
     max_length: int
@@ -72,14 +72,14 @@ class CausalModel:
         can_pad = IGNORES_PADDING.get(config.model_type, takes_positions)
         self._batches = can_pad and not any(getattr(self._defaults, setting) for setting in POSITIONAL)
 
-    def row(self, request: LocalRequest) -> Row:
+    def row(self, request: LocalRequest) -> BatchRow:
         """Settings that the request leaves open come from the model's generation_config.json."""
         prompt, defaults = self._encode(request), self._defaults
         if len(prompt) >= self._window:
             raise CallFailed(
                 f"the prompt is too long for the model ({len(prompt):,} tokens, and its window is {self._window:,})"
             )
-        return Row(
+        return BatchRow(
             prompt,
             prompt_length=len(prompt),
             max_length=min(len(prompt) + request.max_tokens, self._window),
@@ -90,11 +90,11 @@ class CausalModel:
             stop=[*request.options.stop, *_listed(defaults.stop_strings)],
         )
 
-    def group(self, row: Row) -> Hashable:
+    def group(self, row: BatchRow) -> Hashable:
         """Rows of one group get the same tokens together as alone."""
         return (*row.sampling.values(), len(row.tokens) > self._short_rope) if self._batches else row
 
-    def generate(self, rows: list[Row], on_tokens: Callable[[list[int]], bool]) -> None:
+    def generate(self, rows: list[BatchRow], on_tokens: Callable[[list[int]], bool]) -> None:
         """Pass on each step's tokens, until `on_tokens` returns True. It may end sooner, with rows unfinished."""
         width = max(len(row.tokens) for row in rows)
         end = max(row.max_length + width - len(row.tokens) for row in rows)
@@ -124,7 +124,7 @@ class CausalModel:
                 **settings,
             )
 
-    def reply(self, row: Row) -> Reply | None:
+    def reply(self, row: BatchRow) -> Reply | None:
         """None while there is more to write."""
         ended, full = row.tokens[-1] in self._ends, len(row.tokens) >= row.max_length
         if not (ended or full or row.stop):

@@ -15,7 +15,7 @@ from beam_ray.core.messages import Reply
 from beam_ray.models.local.request import Checkpoint, LocalRequest
 
 if TYPE_CHECKING:
-    from beam_ray.models.local.model import CausalModel, Row
+    from beam_ray.models.local.model import BatchRow, CausalModel
 
 BATCH_SIZE = 64
 BATCH_TOKENS, BATCH_PADDING = 32_768, 4096  # they bound the memory, and the work that is wasted
@@ -40,7 +40,7 @@ class InferenceServer:
         self.model: CausalModel | None = None
         self._room = BATCH_SIZE
         self._requests: deque[tuple[LocalRequest, Future[Reply]]] = deque()
-        self._rows: dict[Row, Future[Reply]] = {}  # the oldest first
+        self._rows: dict[BatchRow, Future[Reply]] = {}  # the oldest first
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="beam-ray model")
 
     async def reply(self, request: LocalRequest) -> Reply:
@@ -70,7 +70,7 @@ class InferenceServer:
 
             return CausalModel(self._checkpoint, self._gpu, self._threads)
 
-    def _run(self, model: CausalModel, batch: dict[Row, Future[Reply]]) -> None:
+    def _run(self, model: CausalModel, batch: dict[BatchRow, Future[Reply]]) -> None:
         """`generate` lets no row in or out, and a new batch has to read its rows again.
 
         So a batch ends once finished and waiting rows have lost as many tokens as were read for the unfinished ones.
@@ -89,7 +89,7 @@ class InferenceServer:
 
         model.generate(list(batch), on_tokens)
 
-    def _next_batch(self, model: CausalModel) -> dict[Row, Future[Reply]]:
+    def _next_batch(self, model: CausalModel) -> dict[BatchRow, Future[Reply]]:
         """The oldest row, and those that can go with it."""
         while self._requests:
             request, result = self._requests.popleft()
@@ -98,17 +98,17 @@ class InferenceServer:
             except Exception as error:  # it fails alone
                 _settle(result, error if isinstance(error, CallFailed) else CallFailed(_gist(error)))
         self._rows = {row: result for row, result in self._rows.items() if not result.done()}  # or cancelled
-        batch: list[Row] = []
+        batch: list[BatchRow] = []
         for row in self._rows:
             if not batch or (model.group(row) == model.group(batch[0]) and self._fits([*batch, row])):
                 batch.append(row)
         return {row: self._rows[row] for row in batch}
 
-    def _fits(self, rows: list[Row]) -> bool:
+    def _fits(self, rows: list[BatchRow]) -> bool:
         lengths = [len(row.tokens) for row in rows]
         return len(rows) <= self._room and len(rows) * max(lengths) <= min(BATCH_TOKENS, sum(lengths) + BATCH_PADDING)
 
-    def _fail(self, batch: dict[Row, Future[Reply]], error: Exception) -> None:
+    def _fail(self, batch: dict[BatchRow, Future[Reply]], error: Exception) -> None:
         """After a lack of memory the rows go on, fewer at a time."""
         if len(batch) > 1 and any(words in str(error) for words in ("out of memory", "can't allocate memory")):
             self._room = len(batch) // 2
