@@ -15,6 +15,7 @@ FEATURES = (
     "workflow",
     "keyed",
     "integrations",
+    "profile",
 )
 
 failed = []

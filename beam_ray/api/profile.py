@@ -40,6 +40,8 @@ def profile(
     pricing = Pricing({name: _price(name, price) for name, price in (prices or {}).items()}, config)
     finder = RoleFinder({name: role.match for name, role in roles.items() if role.match})
     found = content(add_up(log, finder, pricing, model or (config.llm.model_name if config else None)), log, roles)
+    for name in sorted(pricing.unused - pricing.offered.keys()):
+        found["notes"].append(f"The price of {name} is not used: the log has no model of that name.")
     if html:
         write_page(found, Path(html))
     return found

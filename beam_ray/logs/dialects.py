@@ -7,11 +7,14 @@ from typing import Any
 
 from beam_ray.core.messages import Messages, Reply, Request
 from beam_ray.core.usage import Usage
-from beam_ray.logs.values import first, mapping, parsed, usage_in, word
+from beam_ray.logs.values import first, mapping, parsed, usage_in, whole_numbers, word
 from beam_ray.models.wire import CHAT, MESSAGES, RESPONSES, Body, detect
 from beam_ray.models.wire.base import objects, tool_call
 
-_ROLES = {"human": "user", "ai": "assistant", "gpt": "assistant", "model": "assistant", "function": "tool"}
+ROLES = {role: role for role in ("system", "user", "assistant", "tool")} | {"developer": "system", "function": "tool"}
+ROLES |= dict.fromkeys(("human", "customer"), "user") | dict.fromkeys(
+    ("ai", "gpt", "model", "bot", "agent"), "assistant"
+)
 _ITEMS = ("function_call", "function_call_output", "reasoning")  # of the Responses API
 _RESPONSES_PARTS = ("input_text", "output_text", "input_image")
 MESSAGE_LISTS = ("messages", "contents", "conversations", "conversation")
@@ -43,7 +46,7 @@ def reply_in(value: Any, usage: Usage | None = None) -> Reply | None:
     body = mapping(value)
     usage = usage_in(first(body, "usage_metadata", "usageMetadata", "usage")) or usage
     if is_response(body):
-        reply = detect(body).reply(body)
+        reply = detect(body).reply(body | {"usage": whole_numbers(body.get("usage"))})
         if not reply.estimated:
             return reply
     else:
@@ -81,16 +84,13 @@ def messages_in(value: Any, role: str) -> Messages:
 
 
 def _message(item: Body) -> Messages:
-    if "role" in item and isinstance(item.get("content"), str) and item.keys() <= {"role", "content"}:
-        role = str(item["role"]).lower()  # the common case, kept quick
-        return [item | {"role": "system" if role == "developer" else _ROLES.get(role, role)}]
     kind = str(item["id"][-1]) if isinstance(item.get("id"), list) and item["id"] else ""  # LangChain's class
     item = item | mapping(first(item, "kwargs", "data", "message"))
-    role = (
-        (word(item, "role", "from") or kind or word(item, "type")).lower().removesuffix("chunk").removesuffix("message")
+    speaker = word(item, "role", "from").strip().lower()
+    role = ROLES.get(
+        speaker or (kind or word(item, "type")).lower().removesuffix("chunk").removesuffix("message"), speaker
     )
-    role = "system" if role == "developer" else _ROLES.get(role, role)
-    if role not in ("system", "user", "assistant", "tool"):
+    if not role:
         return []
     content = first(item, "content", "parts", "value", "text")
     if isinstance(content, list) and content and content == objects(content):

@@ -70,19 +70,18 @@ def records(path: Path, skip: Skip) -> Iterator[tuple[str, Any]]:
 
 
 def _is_json_lines(text: io.TextIOWrapper) -> bool:
-    """Whether the first line is a whole object. It may also be the end of one, as after `tail -c`."""
+    """Whether the first line is a whole object, or else the next two are, as after `tail -c`."""
     lines = filter(None, map(str.strip, iter(lambda: text.readline(LINE_LIMIT), "")))
 
     def is_whole(line: str) -> bool:
         return line[:1] + line[-1:] in ("{}", "[]") and len(line) < LINE_LIMIT // 2
 
-    head = next(lines, "{}")
-    return is_whole(head) or (head[0] not in "[{" and is_whole(next(lines, "")))
+    return is_whole(next(lines, "{}")) or (is_whole(next(lines, "")) and is_whole(next(lines, "")))
 
 
 def _lines(text: io.TextIOWrapper, path: Path, skip: Skip) -> Iterator[tuple[str, Any]]:
     for number, line in enumerate(text, 1):
-        if line := line.strip("\ufeff\x1a\x00 \t\n"):  # files joined end to end keep their marks
+        if line := line.strip("\ufeff\x1a\x00 \t\n,"):  # files joined end to end keep their marks
             place = f"{path}, line {number}"
             try:
                 yield place, json.loads(line.encode())  # bytes that were not text fail here

@@ -11,6 +11,7 @@ from typing import Any
 from beam_ray.core.errors import InputError
 from beam_ray.logs import plain
 from beam_ray.logs.call import LoggedCall, Span
+from beam_ray.logs.dialects import ROLES
 from beam_ray.logs.files import LISTS, log_files, records
 from beam_ray.logs.runs import Runs
 from beam_ray.logs.traces import READERS, Traces
@@ -82,6 +83,8 @@ class Log:
         elif call := plain.pair(record):
             yield "recording" if is_ours else "pairs", call
         elif calls := list(plain.conversation(record, place)):
+            if any(message["role"] not in ROLES for message in calls[-1].request.messages):
+                self._skip("possible calls, by speakers who are neither user nor assistant", place)
             yield from (("conversations", call) for call in calls)
         elif len(record) <= 4 and "output" not in record and len(lists := list(filter(objects, record.values()))) == 1:
             yield from self._read(lists[0], place, traces)

@@ -41,15 +41,12 @@ class Runs:
         system = "".join(str(m.get("content"))[:2000] for m in call.request.messages if m.get("role") == "system")
         agent = hash(re.sub(r"\S*\d\S*", "", system))
         run, agents = self._by_task.get(hash(task)) or ("", {})
-        length, before = agents.get(agent, (0, hash("")))
-        if (
-            not run
-            or len(task) < SHORTEST_TASK
-            or len(agents) >= MOST_PROMPTS
-            or len(asked) <= length
-            or hash(asked[:length]) != before
-        ):
+        # It adds to what this agent was asked, or, in a loop, to what the one before it was.
+        earlier = [agents[agent], *list(agents.values())[-1:]] if agent in agents else [(0, hash(""))]
+        adds = any(len(asked) > length and hash(asked[:length]) == text for length, text in earlier)
+        if not (run and adds and len(task) >= SHORTEST_TASK and len(agents) < MOST_PROMPTS):
             run, agents = f"inferred {next(self._numbers)}", {}
+        agents.pop(agent, None)
         self._by_task[hash(task)] = run, agents | {agent: (len(asked), hash(asked))}
         return run
 

@@ -51,6 +51,13 @@ def number(value: Any) -> float | None:
     return None
 
 
+def whole_numbers(counts: Any) -> Any:
+    """Counts that have been through a table are floats or text."""
+    if isinstance(counts, dict):
+        return {name: whole_numbers(value) for name, value in counts.items()}
+    return counts if (count := number(counts)) is None else int(count)
+
+
 def seconds(value: Any) -> float | None:
     """Since the epoch, from ISO 8601 or from a count of seconds, milliseconds, microseconds or nanoseconds."""
     if (count := number(value)) is not None:

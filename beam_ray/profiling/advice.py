@@ -81,7 +81,7 @@ def _for_role(role: Row, config: RoleConfig) -> Iterator[Idea]:
             yield (
                 "model",
                 f"Move {name} to {model}",
-                "If it answers as well, in as many tokens. `optimize` tests that.",
+                "If it answers as well, in as many tokens. A search with optimize tests that.",
                 [saved],
             )
     else:

@@ -13,6 +13,7 @@ from beam_ray.utils.recent import Recent
 SHORTEST_PREFIX, LIFETIME = 1024, 300  # tokens and seconds, as OpenAI and Anthropic have them by default
 BLOCK = 512  # characters; a prompt that is new can still start with known blocks
 SMALLEST_LOSS = 30  # tokens
+FIRST_MESSAGE = "first user message"
 _SENTENCE = re.compile(r"(?<=[.!?\n])\s+|\n")
 _CAUSES = {
     "a timestamp": re.compile(
@@ -97,7 +98,7 @@ def _cause(segments: list[Segment], miss: int, opening: list[Segment], history: 
         return "earlier messages that are edited or dropped", ""
     other = opening[at].text if at < len(opening) else ""
     what, example = _change(broken.text, _shared(broken.text, other))
-    return f"{what} in the {'system prompt' if broken.part == 'system' else 'first user message'}", example
+    return f"{what} in the {'system prompt' if broken.part == 'system' else FIRST_MESSAGE}", example
 
 
 def _shared(one: str, other: str) -> int:

@@ -10,6 +10,7 @@ from typing import Any
 
 from beam_ray.logs import Log
 from beam_ray.profiling.advice import advice
+from beam_ray.profiling.cache import FIRST_MESSAGE
 from beam_ray.profiling.measure import PARTS, Amounts
 from beam_ray.profiling.pricing import LOGGED, MAKERS, UNKNOWN
 from beam_ray.profiling.totals import NO_MODEL, Totals
@@ -47,11 +48,14 @@ def content(totals: Totals, log: Log, configs: Mapping[str, RoleConfig]) -> Prof
             | {key: bill(amounts, f"tool {part}", tool) for key, part in _TOOL_PARTS.items()}
             for tool in _names(amounts, *(f"tool {part}" for part in _TOOL_PARTS.values()))
         ]
+        least = SMALLEST_BREAK * amounts["all", "", "input"]
         breaks = [
             {"cause": cause, "example": totals.examples[name, cause], "calls": round(amounts["break", cause, "calls"])}
             | {"tokens_behind": round(behind), "saving": bill(amounts, "break", cause)}
             for cause in _names(amounts, "break")
-            if (behind := amounts["break", cause, "behind"]) >= SMALLEST_BREAK * amounts["all", "", "input"]
+            if (behind := amounts["break", cause, "behind"]) >= least
+            # Users' texts differ by nature, so that is a fault only where mending it would pay.
+            and (not cause.endswith(FIRST_MESSAGE) or amounts["break", cause, "tokens"] >= least)
         ]
         moved = {model: amounts["moved", model, "usd"] for model in _names(amounts, "moved")}
         found = {"name": name} | bill(amounts) | {"prompt": totals.prompts[name], "models": models} | detail(amounts)

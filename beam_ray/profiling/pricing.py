@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Mapping
 from functools import lru_cache
 
@@ -14,11 +15,13 @@ from beam_ray.programs.app.config import AppConfig
 from beam_ray.programs.app.upstream import Upstreams
 
 GIVEN, LISTED, MAKERS, LOGGED, UNKNOWN = "given", "list price", "maker's list price", "logged cost", "unknown"
+_RELEASE = re.compile(r"-\d{4}-?\d\d-?\d\d$")  # a provider answers for gpt-4o as gpt-4o-2024-08-06
 
 
 class Pricing:
     def __init__(self, prices: Mapping[str, PriceConfig], app: AppConfig | None) -> None:
         self._given = {name: price_of(LLMConfig(price=price)) for name, price in prices.items()}
+        self.unused = set(prices)  # given for a model that no call has had
         self._app = Upstreams(app) if app else None
         offered = [self._app.offered(CHAT.path, model) for model in app.models] if app and self._app else []
         named = {str(each.config.model_name): each.price for each in offered}
@@ -33,8 +36,9 @@ class Pricing:
         return rates_of(price, usage), source
 
     def _price(self, names: tuple[str, ...], endpoint: str) -> tuple[Price, str]:
-        for name in names:
+        for name in (*names, *(_RELEASE.sub("", name) for name in names)):
             if name in self._given:
+                self.unused.discard(name)
                 return self._given[name], GIVEN
             if self._app and (upstream := self._app.find(CHAT.path, name)).config.price:
                 return upstream.price, GIVEN

@@ -72,6 +72,19 @@ def test_an_agents_span_counts_where_none_of_its_calls_was_traced(tmp_path):
     assert [call.reply.prompt_tokens for call in Log([write(tmp_path / "log", [agent])])] == [3100]
 
 
+def test_counts_that_a_table_turned_into_floats_or_text(tmp_path):
+    for number in float, str:
+        pair = json.loads(json.dumps(samples.pairs()[1]), parse_int=number)
+        assert [call.reply.usage[:3] for call in Log([write(tmp_path / "log", [pair])])] == [(1600, 20, 1024)]
+
+
+def test_speakers_are_known_by_their_usual_names_and_others_are_kept_with_a_note(tmp_path):
+    turns = [{"from": who, "value": "Hi"} for who in ("Human ", "gpt", "narrator", "BOT")]
+    calls = list(log := Log([write(tmp_path / "log", [{"conversations": turns}])]))
+    assert [message["role"] for message in calls[1].request.messages] == ["user", "assistant", "narrator"]
+    assert "neither user nor assistant" in log.notes[0]
+
+
 def test_errors_are_told_from_calls(tmp_path):
     refused = samples.recording()[0] | {"status": 429, "response": {"error": {"message": "slow down"}}}
     crashed = samples.langsmith()[1] | {"outputs": None, "error": "Timeout"}
@@ -94,6 +107,7 @@ def test_interleaved_conversations_and_pipelines_are_joined_into_their_runs(tmp_
         ("a", pair("Chat.", "Hi", "Hello!", "Bye", "Bye!")),
         ("c", pair("Judge.", f"{task}\n\nA draft", "Again")),
         ("c", pair("Write.", f"{task}\n\nAgain", "A better one")),
+        ("c", pair("Judge.", f"{task}\n\nAgain\n\nA better one", "Good")),
         ("e", pair("Write.", task, "A draft")),
         ("f", {"request": {"input": "Hi"}, "response": {"id": "resp_1", "output": []}}),
         (
@@ -105,13 +119,14 @@ def test_interleaved_conversations_and_pipelines_are_joined_into_their_runs(tmp_
         ),
     ]
     found = [call.run for call in Log([write(tmp_path / "log", [row for _, row in rows])])]
-    assert [found.index(run) for run in found] == ["abcdaccef".index(run) for run, _ in rows]
+    assert [found.index(run) for run in found] == [[run for run, _ in rows].index(run) for run, _ in rows]
 
 
 @pytest.mark.parametrize(
     ("damage", "note"),
     [
         (lambda data: data + data[:50], "not valid JSON (1, the first at"),
+        (lambda data: data[:45] + b"\n" + data, "line 1"),
         (lambda data: data[-50:] + data, "line 1"),
         (lambda data: data + '{"request": "Zürich"}'.encode("cp1252"), "not UTF-8"),
         (lambda data: data + b'{"level": "info"}\n', "no model call"),

@@ -142,6 +142,14 @@ def test_a_price_comes_from_the_list_or_else_from_the_log(of):
     assert found["usd"] == pytest.approx(7.005)
 
 
+def test_a_given_price_holds_for_a_models_releases_and_one_that_fits_no_model_is_noted(of):
+    prices = {"gpt-4o": {"input": 1000, "output": 1}, "lrage": PRICES["large"]}
+    found = of([call("Go.", usage=used(1000, 0), model="gpt-4o-2024-08-06")], prices=prices)
+    assert found["usd"] == pytest.approx(1)
+    assert [note for note in found["notes"] if "is not used" in note] == [found["notes"][-1]]
+    assert "lrage" in found["notes"][-1]
+
+
 def test_the_apps_file_gives_roles_prices_and_models_to_move_to(of, tmp_path):
     models = [
         {"model_name": "large", "price": PRICES["large"]},

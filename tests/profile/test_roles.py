@@ -86,6 +86,11 @@ AGENTS = {
     "bare-b": lambda r, q: ask("", f"{q}\nTranslate the text above into French."),
     "generic-a": lambda r, q: ask("You are a helpful assistant.", f"List the products named in this text:\n{q}"),
     "generic-b": lambda r, q: ask("You are a helpful assistant.", f"Rate how angry the writer is:\n{q}"),
+    "duty-a": lambda r, q: ask(f"{PREAMBLE}\nCustomer: {r.choice(NAMES).lower()}\nTask: Summarise", q),
+    "duty-b": lambda r, q: ask(f"{PREAMBLE}\nContext: {r.choice(CORPUS[:3])}\nTask: Translate", q),
+    "owner": lambda r, q: ask(f"Plan the day. {r.choice(NAMES[1::3])} is the owner. Key {r.getrandbits(24):06x}.", q),
+    "german": lambda r, q: ask(f"Du bist der Kritiker. Heute ist der {r.randint(1, 28)}. Mai. Prüfe den Text.", q),
+    "chinese": lambda r, q: ask(f"你是客服。订单号{r.getrandbits(30)}。请简短回答。", q),
     "tools": lambda r, q: ask("You are the lawyer.", q, tools=r.sample(["search", "read"], 2)),
     "schema": lambda r, q: ask("You are the lawyer.", q, fields=["safe"]),
 }

@@ -16,14 +16,22 @@ SYSTEM_ROLES = ("system", "developer")
 # Instructions stand at the ends of a long text, so only this many characters of each end are read.
 SYSTEM_END, USER_END = 8000, 600
 
+# Cues in English, which decide before there is traffic to count. Other languages rest on the counts alone.
 _STOP = r"of|for|at|in|on|to|who|that|which|with|and|from|named|called|\w{3,}ing\s+(?:the|an?|with|on|for|(?-i:[A-Z]))"
-_PERSONA = re.compile(
-    r"(?:you(?: are|'re)|act as) (?:the|an?) (.+?)(?: (?:" + _STOP + r")\b.*)?|you are ((?-i:[A-Z])\w+)(?: \w+)?", re.I
-)
+_ADDRESS = r"(?:you(?: are|'re)|act as) (?:the|an?)|(?:your )?role is(?! to )(?: the| an?)?"
+_PERSONA = re.compile(rf"(?:{_ADDRESS}) (.+?)(?: (?:{_STOP})\b.*)?|you are ((?-i:[A-Z])\w+)(?: \w+)?", re.I)
 _DATA = r"context|documents?|passages?|sources?|excerpts?|articles?|snippets?|memor(?:y|ies)|results|knowledge"
-_RETRIEVED = re.compile(rf"<({_DATA})\b[^>]*>.*?</\1>|\b({_DATA}):\s*.*?(?=\n\s*\n|\Z)", re.I | re.S)
+_RESUMES = r"(?=\n\s*\n|\bYou are |\bYour (?:task|job)|\Z)"
+_RETRIEVED = re.compile(
+    rf"<({_DATA})\b[^>]*>.*?</\1>|\b({_DATA}):(?:[ \t]*\n\s*.*?{_RESUMES}|[^\n]*?(?:\n|{_RESUMES}))", re.I | re.S
+)
+_WHO = r"(?:user)?name|user|customer|client|account|city|location"
+_LABEL = re.compile(rf"\b(role|task|job|goal|{_WHO}):[ \t]*(\w?)", re.I)
+_DETAIL = re.compile(rf"\b({_WHO}) is \S+(?: \S+)?$", re.I)
 _BREAK = re.compile(r"[.!?:;,](?:\s+|$)|[\n。！？：，]")  # noqa: RUF001
-_VALUE = re.compile(r"\S*[\d@/]\S*|\"[^\"]*\"|(?<=\s)[A-Z]\S*")
+_VALUE = re.compile(
+    r"(?<!\S)[^\s\d@/]*[\d@/]\S*|\"[^\"]*\"|(?<=\s)[A-Z]\S*|^[A-Z]\w+(?='s | is | has | wants )|\b[a-f]{6,}\b"
+)
 _TITLE = re.compile(r"\A\s*#+ (\w+(?: \w+)+)\n")
 _GAPS = re.compile(r"#[\s#]*")
 
@@ -78,7 +86,9 @@ def _ends(text: str, length: int) -> str:
 
 @functools.lru_cache(maxsize=512)
 def _read(text: str) -> tuple[Clauses, Clauses]:
-    read = [_clause(clause) for clause in _BREAK.split(_RETRIEVED.sub(r"\n\1\2\n", text))]
+    if ":" in text or "<" in text:
+        text = _LABEL.sub(lambda found: f"{found[1]} is {found[2].lower()}", _RETRIEVED.sub(r"\n\1\2\n", text))
+    read = [_clause(clause) for clause in _BREAK.split(text)]
     return tuple(dict.fromkeys(who for who, _ in read if who)), tuple(dict.fromkeys(c for _, c in read if c))
 
 
@@ -88,6 +98,6 @@ def _clause(text: str) -> tuple[str, str]:
     text = text.strip(" \t\r*#->")
     found = _PERSONA.fullmatch(text)
     persona = " ".join(word for word in (found[1] or found[2]).lower().split()[:5] if word.isalpha()) if found else ""
-    masked = _GAPS.sub("# ", _VALUE.sub("#", text)).lower().strip()
+    masked = _GAPS.sub("# ", _VALUE.sub("#", _DETAIL.sub(r"\1 #", text))).lower().strip()
     # One word alone is a label or a value: "Monday", "Alice".
     return persona, masked[:120] if len(masked.replace("#", "").split()) > 1 or not masked.isascii() else ""
