@@ -17,7 +17,7 @@ from beam_ray import BEAMConfig
 from beam_ray.programs.team.team import Team
 from benchmarks.simulated import Advised, Member, Specialist, measured, panel, questions, search
 
-CASES = 200
+CASES, FIRST_SEED = 200, 10  # the search was tuned on the seeds below
 
 
 def specialists(seed: int, idlers: int, steps: int, **config: object) -> BEAMConfig:
@@ -105,7 +105,9 @@ def main(seeds: int = 8, variants: tuple[str, ...] = tuple(VARIANTS), workers: i
     print(f"{'':30}" + "".join(f"{team:>14}" for team in TEAMS))
     with ProcessPoolExecutor(workers) as pool:
         runs = {
-            (variant, team): [pool.submit(utility, variant, team, seed) for seed in range(seeds)]
+            (variant, team): [
+                pool.submit(utility, variant, team, seed) for seed in range(FIRST_SEED, FIRST_SEED + seeds)
+            ]
             for variant in variants
             for team in TEAMS
         }
