@@ -167,8 +167,10 @@ def test_compare_gives_each_sides_dollars(project):
 
 @pytest.mark.parametrize("labelled", [True, False])
 def test_no_plan_is_adopted_that_loses_a_rare_class(project, labelled):
+    """With labels, the team's false alarms make its accuracy no better than that of always saying "fine"."""
+
     def respond(body):
-        is_told = "ALERT" in prompt_of(body) if body["model"] == "clerk" else number_in(body) % 20 == 0
+        is_told = "ALERT" in prompt_of(body) if body["model"] == "clerk" else number_in(body) % 20 < 1 + labelled
         return ("fraud" if is_told else "fine") if body["model"] == "clerk" else "ALERT " * is_told + "Looked. " * 50
 
     project.endpoint.respond = respond

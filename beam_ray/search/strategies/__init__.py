@@ -9,8 +9,7 @@ from typing import Any
 
 from beam_ray.core.plan import Plan
 from beam_ray.evaluation.evaluator import Evaluator
-
-Logits = dict[str, float]  # by the names that a Choice gives them
+from beam_ray.search.sweep.merging import Logits
 
 
 @dataclass

@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-Logits = dict[str, float]
+Logits = dict[str, float]  # by the names that a Choice gives them
 
 
 class Push(NamedTuple):
