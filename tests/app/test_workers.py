@@ -50,7 +50,9 @@ def test_calls_from_threads_and_subprocesses_belong_to_their_case(shop, runtime,
     "late",
     [
         "threading.Thread(target=late, daemon=True).start()",
-        "POOL.submit(late)",
+        "POOL.submit(int).result(); POOL.submit(late)",
+        "asyncio.get_running_loop().call_later(0.1, late)",
+        "asyncio.run_coroutine_threadsafe(later(), LOOP)",
         "QUEUE.put(late)",
         "asyncio.create_task(later())",
         "os.system(f'{sys.executable} -c \"import shop; shop.late()\" &')",
@@ -64,6 +66,7 @@ def test_a_late_call_is_never_charged_to_the_next_case(shop, late):
         POOL, QUEUE = ThreadPoolExecutor(), queue.Queue()
         if {"QUEUE" in late}:
             threading.Thread(target=lambda: QUEUE.get()(), daemon=True).start()
+        threading.Thread(target=(LOOP := asyncio.new_event_loop()).run_forever, daemon=True).start()
 
         def late():
             while not os.path.exists("notes.txt"):
@@ -173,7 +176,8 @@ def test_the_front_admits_only_its_workers(shop):
     assert (shop.run(1)[0]["output"], shop.provider.calls) == ("403", 1)
 
 
-def test_no_worker_outlives_a_killed_command_and_the_next_resumes(shop):
+@pytest.mark.parametrize("where", ["local", pytest.param("ray", marks=pytest.mark.slow)])
+def test_no_worker_outlives_a_killed_command_and_the_next_resumes(shop, where):
     shop.write(
         """
         import subprocess
@@ -186,11 +190,26 @@ def test_no_worker_outlives_a_killed_command_and_the_next_resumes(shop):
             return reply
         """
     )
-    with shop.start("run", shop.file, "--data", shop.data(1), "--out", shop.out, "--runtime", "local") as command:
+    with shop.start("run", shop.file, "--data", shop.data(1), "--out", shop.out, "--runtime", where) as command:
         pids = until(lambda: shop.notes)[0].split()
         command.send_signal(signal.SIGKILL)
     until(lambda: all(map(is_gone, pids)), 20)
     assert (shop.run(1)[0]["score"], shop.provider.calls) == (1, 1)
+
+
+def test_workers_end_with_their_fork_server_and_another_takes_over(shop):
+    shop.write(
+        """
+        def answer(task):
+            reply = ask(task)
+            if "0 +" in task:
+                os.kill(os.getppid(), 9)
+                time.sleep(60)
+            return reply
+        """,
+        workers=1,
+    )
+    assert [row["score"] for row in shop.run(2)] == [0, 1]
 
 
 @pytest.mark.slow

@@ -72,7 +72,7 @@ class ForkServer:
 
 
 def serve(descriptor: int) -> None:
-    connection, workers = Connection(descriptor), set[int]()
+    connection, workers, lifeline = Connection(descriptor), set[int](), os.pipe()
     sys.path.insert(0, str(Path.cwd()))
     try:
         while True:
@@ -80,7 +80,7 @@ def serve(descriptor: int) -> None:
                 workers.discard(order)
                 connection.send(_reap(order))
             else:
-                workers.add(pid := _fork(connection, *order))
+                workers.add(pid := _fork(connection, lifeline, *order))
                 connection.send(pid)
     finally:
         for pid in workers:
@@ -88,7 +88,9 @@ def serve(descriptor: int) -> None:
         os._exit(0)
 
 
-def _fork(parent: Connection, target: str, environment: Mapping[str, str], imports: Imports | None) -> int:
+def _fork(
+    parent: Connection, lifeline: tuple[int, int], target: str, environment: Mapping[str, str], imports: Imports | None
+) -> int:
     with Connection(recv_handle(parent)) as connection:
         if imports:
             _preload(imports)
@@ -98,6 +100,8 @@ def _fork(parent: Connection, target: str, environment: Mapping[str, str], impor
         try:
             os.setsid()
             parent.close()
+            os.close(lifeline[1])
+            threading.Thread(target=_end_with_the_server, args=lifeline[:1], daemon=True).start()
             # Held open by a process of the app's, the connection would hide this one's death.
             os.set_inheritable(connection.fileno(), False)
             os.register_at_fork(after_in_child=connection.close)
@@ -107,6 +111,12 @@ def _fork(parent: Connection, target: str, environment: Mapping[str, str], impor
             work(connection, target)
         finally:
             os._exit(0)
+
+
+def _end_with_the_server(lifeline: int) -> None:
+    """The server can be killed too: Ray does that to an actor's children."""
+    os.read(lifeline, 1)
+    _kill_tree(os.getpid())
 
 
 def _preload(imports: Imports) -> None:
@@ -127,9 +137,9 @@ def _reap(pid: int) -> int:
 
 def _kill_tree(pid: int) -> None:
     with suppress(psutil.Error):
-        worker = psutil.Process(pid)
-        for process in (*worker.children(recursive=True), worker):
+        for child in psutil.Process(pid).children(recursive=True):  # some may have left its group
             with suppress(psutil.Error):
-                process.kill()
-    with suppress(OSError):
-        os.killpg(pid, signal.SIGKILL)  # those whose parent has ended
+                child.kill()
+    for kill in os.killpg, os.kill:  # one that was only just forked has no group yet
+        with suppress(OSError):
+            kill(pid, signal.SIGKILL)

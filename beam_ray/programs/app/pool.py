@@ -17,7 +17,7 @@ from beam_ray.core.errors import Outage
 from beam_ray.programs.app.environment import leading_to
 from beam_ray.programs.app.forkserver import ForkServer
 from beam_ray.programs.app.front import Front, HttpRequest, HttpResponse
-from beam_ray.programs.app.worker import Ending, Imports
+from beam_ray.programs.app.worker import GRACE, Ending, Imports
 from beam_ray.utils.loops import in_thread
 
 MAX_WORKERS, MEMORY = 32, 4 << 30  # unless the file says how many
@@ -151,7 +151,7 @@ class Pool:
         run.events.put_nowait(ending)
 
     async def _on_a_worker(self, run: _Run, inputs: Mapping[str, Any] | None) -> Ending:
-        spec, ending, code = self._spec, None, None
+        spec, ending, code, is_reusable = self._spec, None, None, False
         while self._idle and self._idle[-1].connection.poll():  # it died while idle
             await self._kill(self._idle.pop())
         run.at_import = not self._idle
@@ -161,10 +161,12 @@ class Pool:
             if run.at_import:
                 ending = await self._await_import(run, worker)
             if not ending and inputs is None:
-                ending = Ending("", is_reusable=True)
+                ending = Ending("")
             elif not ending:
                 await in_thread(worker.connection.send, inputs)
                 ending = await run.receive(worker.connection, spec.timeout)
+                with suppress(TimeoutError):  # what it left behind may block it, and the answer stands
+                    is_reusable = await asyncio.wait_for(in_thread(worker.connection.recv), 5 * GRACE)
         except TimeoutError:
             ending = Ending(
                 error=f"it hung: no call and no answer for {spec.timeout:g} s. If it needs more, raise timeout"
@@ -173,7 +175,7 @@ class Pool:
             pass
         finally:
             self._front.dismiss(worker.secret)
-            if ending and ending.is_reusable:
+            if is_reusable:
                 self._idle.append(worker)
             else:
                 code = await self._kill(worker)

@@ -46,12 +46,11 @@ class Ending(NamedTuple):
     output: str | None = None
     error: str | None = None
     is_fatal: bool = False  # no other case can do better
-    is_reusable: bool = False
     hosts: frozenset[str] = frozenset()  # host:port of all that the worker has tried to reach, the front included
 
 
 def work(connection: Connection, target: str) -> None:
-    """Sends Imports or an Ending, and then an Ending for each row that it receives."""
+    """Sends Imports or an Ending. Then, for each row that it receives, an Ending and whether it can take another."""
     hosts, environment = set[str](), dict(os.environ)
     sys.addaudithook(partial(_note_host, hosts))
     asyncio.set_event_loop(loop := asyncio.new_event_loop())  # one for all runs, as clients keep its connections
@@ -66,8 +65,8 @@ def work(connection: Connection, target: str) -> None:
             ending = _run(loop, function, parameters.bind(connection.recv()))
         except InputError as error:
             ending = Ending(error=str(error), is_fatal=True)
-        is_reusable = _comes_to_rest(loop, threads, children)
-        connection.send(ending._replace(is_reusable=is_reusable, hosts=frozenset(hosts)))
+        connection.send(ending._replace(hosts=frozenset(hosts)))
+        connection.send(_comes_to_rest(loop, threads, children))
 
 
 def _run(loop: asyncio.AbstractEventLoop, function: Callable[..., Any], arguments: inspect.BoundArguments) -> Ending:
@@ -98,20 +97,29 @@ def _comes_to_rest(loop: asyncio.AbstractEventLoop, threads: Collection[int], ch
     while not loop.is_closed() and time.monotonic() < deadline:
         with suppress(BaseException):  # a stray task's SystemExit
             loop.run_until_complete(asyncio.sleep(0))
-        if not (asyncio.all_tasks(loop) or _has_busy_thread(threads) or _has_new_child(children)):
+        if not (_has_work(loop) or _has_busy_thread(threads) or _has_new_child(children)):
             return True
         time.sleep(0.002)
     return False
 
 
+def _has_work(loop: asyncio.AbstractEventLoop) -> bool:
+    """aiohttp always has a timer, for its idle connections."""
+    timers = [timer._callback for timer in getattr(loop, "_scheduled", ()) if not timer.cancelled()]
+    return bool(asyncio.all_tasks(loop)) or any("aiohttp" not in str(getattr(t, "__module__", "")) for t in timers)
+
+
 def _has_busy_thread(of_the_import: Collection[int]) -> bool:
-    """A pool's thread that waits for work is not busy, nor is a library's that runs none of the app's code."""
+    """A pool's thread with no work is not busy, nor is one of the import's that has none of the app's code to run."""
     for number, top in sys._current_frames().items():
-        if number == threading.get_ident() or top.f_code is thread_pool._worker.__code__:
-            continue
-        codes = [frame.f_code for frame, _ in traceback.walk_stack(top)]
-        is_pooled = thread_pool._worker.__code__ in codes
-        if number not in of_the_import or is_pooled or any(_is_own(code.co_filename) for code in codes):
+        frames = {frame.f_code: frame for frame, _ in traceback.walk_stack(top)}
+        if pooled := frames.get(thread_pool._worker.__code__):
+            is_busy = pooled.f_locals.get("work_item") or not pooled.f_locals["work_queue"].empty()
+        else:
+            looping = frames.get(asyncio.BaseEventLoop.run_forever.__code__)
+            runs_app = any(_is_own(code.co_filename) for code in frames)
+            is_busy = number not in of_the_import or runs_app or (looping and _has_work(looping.f_locals["self"]))
+        if is_busy and number != threading.get_ident():
             return True
     return False
 
