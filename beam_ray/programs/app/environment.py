@@ -11,7 +11,7 @@ from beam_ray.models.openai import key_variable_of
 STAND_IN = "sk-beam-ray-stand-in"
 KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY")
 OTHER_KEYS = ("OPENAI_ADMIN_KEY", "ANTHROPIC_AUTH_TOKEN")
-SHORTEST_SECRET = 8  # a local server's key may be any word
+SHORTEST_SECRET = 16  # a local server's key may be any word, such as one that is also in PATH
 
 
 def for_upstreams(models: Iterable[LLMConfig]) -> dict[str, str | None]:

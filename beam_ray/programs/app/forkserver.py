@@ -62,6 +62,7 @@ class ForkServer:
                 self._connection.send(pid)
                 return self._connection.recv()
         except (OSError, EOFError):
+            self._process.wait()
             _kill_tree(pid)
             return None
 
