@@ -62,12 +62,11 @@ def agents_sdk(url):
 
 
 def langchain(url):
+    from langchain.agents import create_agent
     from langchain_openai import ChatOpenAI
 
-    chat = ChatOpenAI(model="m", base_url=f"{url}/v1", api_key="unused", streaming=True).bind_tools([weather])
-    call = chat.invoke(QUESTION)
-    result = {"role": "tool", "tool_call_id": "call_1", "content": weather(**call.tool_calls[0]["args"])}
-    return chat.invoke([*QUESTION, call, result]).text
+    agent = create_agent(ChatOpenAI(model="m", base_url=f"{url}/v1", api_key="unused", streaming=True), [weather])
+    return agent.invoke({"messages": QUESTION})["messages"][-1].text
 
 
 def pydantic_ai(url):
