@@ -16,7 +16,7 @@ import tempfile
 import time
 import urllib.request
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,7 +28,7 @@ from aiohttp import web
 from beam_ray.utils.files import write_json
 from benchmarks.endpoint import endpoint
 
-CLIENTS, SECONDS, KEY = 32, 10.0, "sk-for-the-benchmark"
+CLIENTS, ROUNDS, SECONDS, KEY = 32, 3, 4.0, "sk-for-the-benchmark"
 SYSTEM = "Quote the record that you rely on, and promise nothing more. " * 230  # 13 tokens each
 MESSAGES = [{"role": "system", "content": SYSTEM}, {"role": "user", "content": "What is 1 + 7?"}]
 BODY = json.dumps({"model": "m", "messages": MESSAGES}).encode()
@@ -117,8 +117,8 @@ def bare_relay(provider: str, port: int) -> None:
 
 
 def main(seconds: float = SECONDS) -> None:
-    with tempfile.TemporaryDirectory() as folder, endpoint() as base_url:
-        provider, figures = f"{base_url}/chat/completions", {}
+    with tempfile.TemporaryDirectory() as folder, endpoint() as base_url, ExitStack() as running:
+        provider = f"{base_url}/chat/completions"
         write_json(Path(folder) / "app.yaml", {"app": "external", "llm": {"base_url": base_url}})
         model = {"model_name": "m", "litellm_params": {"model": "openai/m", "api_base": base_url, "api_key": KEY}}
         write_json(Path(folder) / "litellm.yaml", {"model_list": [model], "litellm_settings": {"telemetry": False}})
@@ -131,11 +131,15 @@ def main(seconds: float = SECONDS) -> None:
         }
         if litellm := os.environ.get("LITELLM"):
             commands["LiteLLM"] = [litellm, f"--config={folder}/litellm.yaml", "--host=127.0.0.1"]
-        print(f"{'':26}requests/s  added ms  CPU ms a request")
-        for name, command in commands.items():
-            with proxy(command) as (url, server):
-                rate, added, cpu = figures[name] = uvloop.run(measure(url, provider, server, seconds))
-            print(f"{name:26}{rate:10,.0f}{added:10.2f}{cpu:18.2f}", flush=True)
+        proxies = {name: running.enter_context(proxy(command)) for name, command in commands.items()}
+        rounds: dict[str, list[Figures]] = {name: [] for name in proxies}
+        for _ in range(ROUNDS):  # in turns, so that a busy spell of the machine falls on all alike
+            for name, (url, server) in proxies.items():
+                rounds[name].append(uvloop.run(measure(url, provider, server, seconds)))
+    figures = {name: Figures(*map(statistics.median, zip(*each, strict=True))) for name, each in rounds.items()}
+    print(f"{f'median of {ROUNDS}':26}requests/s  added ms  CPU ms a request")
+    for name, (rate, added, cpu) in figures.items():
+        print(f"{name:26}{rate:10,.0f}{added:10.2f}{cpu:18.2f}")
     if litellm:
         local, ray, rival = (figures[name] for name in ("--runtime local", "Ray Serve", "LiteLLM"))
         faster, added, on_ray = local.rate / rival.rate, local.added / rival.added, ray.rate / rival.rate
