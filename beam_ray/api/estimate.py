@@ -35,7 +35,7 @@ class Estimate(NamedTuple):
     functions: list[str]  # agents that only `budget` counts, at their max_tokens: only running them would tell more
 
 
-class _Call(NamedTuple):
+class _PlannedCall(NamedTuple):
     node: AgentNode
     reads: list[AgentNode]
     request: Callable[[Case], Request]  # without the messages that it reads
@@ -92,16 +92,16 @@ def _sample(rows: Rows) -> tuple[list[Case], Case, float]:
     return [case for _, case in sample], largest[1], max(1.0, total / rows.count / fmean(size for size, _ in sample))
 
 
-def _call(node: AgentNode, reads: list[AgentNode]) -> _Call:
-    return _Call(node, reads, lambda case: node.request(case.inputs))
+def _call(node: AgentNode, reads: list[AgentNode]) -> _PlannedCall:
+    return _PlannedCall(node, reads, lambda case: node.request(case.inputs))
 
 
-def _judgement(judge: AgentNode, reads: list[AgentNode]) -> _Call:
+def _judgement(judge: AgentNode, reads: list[AgentNode]) -> _PlannedCall:
     def request(case: Case) -> Request:
         texts = " " * JUDGE_INSTRUCTIONS, judge.system_prompt, case.answer or "", *case.inputs.values()
         return Request([{"content": text} for text in texts])
 
-    return _Call(judge, reads, request)
+    return _PlannedCall(judge, reads, request)
 
 
 def _likely_tokens(request: Request) -> float:

@@ -11,7 +11,7 @@ from beam_ray.logs.call import LoggedCall
 from beam_ray.utils.recent import Recent
 
 REMEMBERED = 50_000  # calls
-SHORTEST_TASK, MOST_PROMPTS = 20, 32  # a greeting is nobody's own task, and a run has only so many agents
+MIN_TASK_LENGTH, MAX_PROMPTS = 20, 32  # a greeting is nobody's own task, and a run has only so many agents
 
 
 class Runs:
@@ -44,7 +44,7 @@ class Runs:
         # It adds to what this agent was asked, or, in a loop, to what the one before it was.
         earlier = [agents[agent], *list(agents.values())[-1:]] if agent in agents else [(0, hash(""))]
         adds = any(len(asked) > length and hash(asked[:length]) == text for length, text in earlier)
-        if not (run and adds and len(task) >= SHORTEST_TASK and len(agents) < MOST_PROMPTS):
+        if not (run and adds and len(task) >= MIN_TASK_LENGTH and len(agents) < MAX_PROMPTS):
             run, agents = f"inferred {next(self._numbers)}", {}
         agents.pop(agent, None)
         self._by_task[hash(task)] = run, agents | {agent: (len(asked), hash(asked))}

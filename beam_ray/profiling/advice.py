@@ -8,14 +8,14 @@ from typing import Any
 from beam_ray.profiling.cache import LIFETIME
 from beam_ray.programs.app.config import RoleConfig
 
-SMALLEST_SHARE, OF_A_KIND = 0.01, 3
-Row = dict[str, Any]
-Idea = tuple[str, str, str, Sequence[Row]]  # its kind, what to do, how or why, and the costs that it could remove
+MIN_SHARE, MAX_OF_A_KIND = 0.01, 3
+Figures = dict[str, Any]
+Idea = tuple[str, str, str, Sequence[Figures]]  # its kind, what to do, how or why, and the costs that it could remove
 
 
-def advice(profile: Row, configs: Mapping[str, RoleConfig]) -> list[Row]:
+def advice(profile: Figures, configs: Mapping[str, RoleConfig]) -> list[Figures]:
     unit = profile["shares_of"]
-    found: list[Row] = []
+    found: list[Figures] = []
     ideas = [(None, idea) for idea in _for_cache(profile["cache"])]
     for role in profile["roles"]:
         config = configs.get(role["name"], RoleConfig())
@@ -24,18 +24,18 @@ def advice(profile: Row, configs: Mapping[str, RoleConfig]) -> list[Row]:
         ]
     for name, (kind, action, detail, costs) in ideas:
         usd = [cost["usd"] for cost in costs]
-        saving: Row = {"tokens": sum(cost["tokens"] for cost in costs), "usd": None if None in usd else sum(usd)}
+        saving: Figures = {"tokens": sum(cost["tokens"] for cost in costs), "usd": None if None in usd else sum(usd)}
         is_known = saving[unit] is not None
         share = saving[unit] / (profile[unit] or 1) if is_known else saving["tokens"] / profile["tokens"]
-        if share >= SMALLEST_SHARE:
+        if share >= MIN_SHARE:
             found.append({"kind": kind, "role": name, "action": action, "detail": detail, **saving, "share": share})
     found.sort(key=lambda row: -row["share"])
     return [
-        row for at, row in enumerate(found) if sum(row["kind"] == other["kind"] for other in found[:at]) < OF_A_KIND
+        row for at, row in enumerate(found) if sum(row["kind"] == other["kind"] for other in found[:at]) < MAX_OF_A_KIND
     ]
 
 
-def _for_cache(cache: Row) -> Iterator[Idea]:
+def _for_cache(cache: Figures) -> Iterator[Idea]:
     now = (
         "The log does not show whether it is" if cache["hit_rate"] is None else f"The log shows {cache['hit_rate']:.0%}"
     )
@@ -55,7 +55,7 @@ def _for_cache(cache: Row) -> Iterator[Idea]:
     )
 
 
-def _for_breaks(role: Row) -> Iterator[Idea]:
+def _for_breaks(role: Figures) -> Iterator[Idea]:
     for found in role["breaks"]:
         cure = "Move what changes to the end of the request."
         if found["cause"].startswith(("tools", "earlier")):
@@ -72,7 +72,7 @@ def _for_breaks(role: Row) -> Iterator[Idea]:
         )
 
 
-def _for_role(role: Row, config: RoleConfig) -> Iterator[Idea]:
+def _for_role(role: Figures, config: RoleConfig) -> Iterator[Idea]:
     name, parts, tools = role["name"], role["parts"], role["tools"]
     if role["usd"] is not None and role["usd_on"]:
         model = min(role["usd_on"], key=role["usd_on"].get)

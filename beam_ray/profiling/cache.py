@@ -10,9 +10,9 @@ from typing import NamedTuple
 from beam_ray.profiling.segments import Segment
 from beam_ray.utils.recent import Recent
 
-SHORTEST_PREFIX, LIFETIME = 1024, 300  # tokens and seconds, as OpenAI and Anthropic have them by default
+MIN_PREFIX, LIFETIME = 1024, 300  # tokens and seconds, as OpenAI and Anthropic have them by default
 BLOCK = 512  # characters; a prompt that is new can still start with known blocks
-SMALLEST_LOSS = 30  # tokens
+MIN_LOSS = 30  # tokens
 FIRST_MESSAGE = "first user message"
 _SENTENCE = re.compile(r"(?<=[.!?\n])\s+|\n")
 _CAUSES = {
@@ -62,7 +62,7 @@ class PrefixCache:
         if miss is None:
             return Reuse(fresh, known - fresh, repeated=bool(segments))
         lost = min(_lost(segments, miss, opening, history), sum(segment.tokens for segment in segments) - known)
-        if lost < SMALLEST_LOSS:
+        if lost < MIN_LOSS:
             return Reuse(fresh, known - fresh)
         return Reuse(fresh, known - fresh, lost, *_cause(segments, miss, opening, history))
 

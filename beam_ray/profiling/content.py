@@ -17,7 +17,7 @@ from beam_ray.profiling.totals import NO_MODEL, Totals
 from beam_ray.programs.app.config import RoleConfig
 
 FORMAT, FORMAT_VERSION = "beam-ray profile", 1
-SMALLEST_BREAK = 0.02  # of a role's input
+MIN_BREAK = 0.02  # of a role's input
 _TOOL_PARTS = {"schema": "tools", "results": "tool_results", "results_again": "history"}
 
 Profile = dict[str, Any]
@@ -48,7 +48,7 @@ def content(totals: Totals, log: Log, configs: Mapping[str, RoleConfig]) -> Prof
             | {key: bill(amounts, f"tool {part}", tool) for key, part in _TOOL_PARTS.items()}
             for tool in _names(amounts, *(f"tool {part}" for part in _TOOL_PARTS.values()))
         ]
-        least = SMALLEST_BREAK * amounts["all", "", "input"]
+        least = MIN_BREAK * amounts["all", "", "input"]
         breaks = [
             {"cause": cause, "example": totals.examples[name, cause], "calls": round(amounts["break", cause, "calls"])}
             | {"tokens_behind": round(behind), "saving": bill(amounts, "break", cause)}

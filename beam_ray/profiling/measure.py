@@ -8,13 +8,13 @@ from collections import defaultdict
 from beam_ray.core.messages import Reply
 from beam_ray.core.usage import Usage
 from beam_ray.models.prices import Rates
-from beam_ray.profiling.cache import SHORTEST_PREFIX, Reuse
+from beam_ray.profiling.cache import MIN_PREFIX, Reuse
 from beam_ray.profiling.segments import Segment, estimate, functions, said
 
 # By (measure, name of a part, tool, model or cause, unit). Unknown dollars are NaN, which no sum can hide.
 Amounts = defaultdict[tuple[str, str, str], float]
 PARTS = ("tools", "system", "history", "unlogged", "tool_results", "input", "output", "reasoning")  # in a call's order
-LEAST_LOGGED = 0.6  # where the text explains less of the billed input, the rest was not logged
+MIN_LOGGED = 0.6  # where the text explains less of the billed input, the rest was not logged
 
 
 def usage_of(reply: Reply | None, segments: list[Segment]) -> Usage:
@@ -40,7 +40,7 @@ def measure(
             amounts[measure, name, "usd"] += usd
 
     logged = sum(segment.tokens for segment in segments)
-    is_whole = logged >= (1 if kept else LEAST_LOGGED) * usage.input
+    is_whole = logged >= (1 if kept else MIN_LOGGED) * usage.input
     scale = usage.input / logged if is_whole and logged else 1.0
     sizes = dict.fromkeys(PARTS[:6], 0.0)
     for segment in segments:
@@ -61,7 +61,7 @@ def measure(
 
     def reachable(*tokens: int) -> float:
         prefix = scale * sum(tokens)
-        return max(usage.cached, prefix if prefix >= SHORTEST_PREFIX else 0)
+        return max(usage.cached, prefix if prefix >= MIN_PREFIX else 0)
 
     possible = reachable(reuse.cacheable)
     lasting, mended = reachable(reuse.cacheable, reuse.expired), reachable(reuse.cacheable, reuse.expired, reuse.lost)

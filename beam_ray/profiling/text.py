@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from beam_ray.profiling.content import Profile
 from beam_ray.report.summary import dollars
 
-MOST_ROWS, WIDTH = 15, 110
+MAX_ROWS, WIDTH = 15, 110
 PART_NAMES = {
     "tools": "tool schemas",
     "system": "system prompts",
@@ -78,13 +78,13 @@ def lines(profile: Profile) -> Iterator[str]:
     yield from (headline(profile), about_runs(profile))
     roles = [
         model | {"name": role["name"] * (not at), "model": model["name"]}
-        for role in profile["roles"][:MOST_ROWS]
+        for role in profile["roles"][:MAX_ROWS]
         for at, model in enumerate(role["models"])
     ]
     yield from _table(
         ["Role", "model", "calls"], [[r["name"], r["model"], f"{r['calls']:,}", *_bill(r)] for r in roles], share
     )
-    if (more := len(profile["roles"]) - MOST_ROWS) > 0:
+    if (more := len(profile["roles"]) - MAX_ROWS) > 0:
         yield f"and {counted(more, 'more role')}, which --json lists"
     yield from _table(
         ["Model", "price", "calls"],
@@ -93,7 +93,7 @@ def lines(profile: Profile) -> Iterator[str]:
     )
     yield from _table(["Spent on"], [[part["name"], *_bill(part)] for part in parts(profile)], share)
     yield from ("", *_wrapped(about_cache(profile["cache"])))
-    for role in profile["roles"][:MOST_ROWS]:
+    for role in profile["roles"][:MAX_ROWS]:
         for found in role["breaks"]:
             yield from _wrapped(f"The prefix of {role['name']} is broken by {about_break(found)}.", "  ")
     if profile["notes"]:

@@ -19,7 +19,7 @@ from beam_ray.profiling.cache import PrefixCache
 from beam_ray.profiling.measure import Amounts, dollars, measure, usage_of
 from beam_ray.profiling.pricing import LOGGED, Pricing, rates_of
 from beam_ray.profiling.segments import Segmenter
-from beam_ray.programs.app.prompts import Prompt, opening
+from beam_ray.programs.app.prompts import MaskedPrompt, opening
 from beam_ray.programs.app.roles import OTHER, RoleFinder
 from beam_ray.utils.recent import Recent
 
@@ -27,8 +27,8 @@ BATCH, OPEN_RUNS = 256, 50_000
 NO_MODEL, NO_PROMPT = "unnamed", "unlogged"
 
 
-class Row(NamedTuple):
-    role: str | Prompt
+class MeasuredCall(NamedTuple):
+    role: str | MaskedPrompt
     model: str
     amounts: Amounts
     prompt: str
@@ -48,7 +48,7 @@ class Totals:
 
 def add_up(calls: Iterable[LoggedCall], finder: RoleFinder, pricing: Pricing, model: str | None) -> Totals:
     totals = Totals()
-    rows = _rows(calls, finder, pricing, model, totals)
+    rows = _measured(calls, finder, pricing, model, totals)
     with tempfile.TemporaryFile() as file:
         batches = 0
         while batch := list(islice(rows, BATCH)):
@@ -66,11 +66,11 @@ def add_up(calls: Iterable[LoggedCall], finder: RoleFinder, pricing: Pricing, mo
     return totals
 
 
-def _rows(
+def _measured(
     calls: Iterable[LoggedCall], finder: RoleFinder, pricing: Pricing, default: str | None, totals: Totals
-) -> Iterator[Row]:
+) -> Iterator[MeasuredCall]:
     segmenter, cache = Segmenter(), PrefixCache()
-    last: Recent[tuple[str, str], str | Prompt] = Recent(4096)  # the role of each agent's last call in a run
+    last: Recent[tuple[str, str], str | MaskedPrompt] = Recent(4096)  # the role of each agent's last call in a run
     runs: Counter[str] = Counter()
     for call in calls:
         if call.failed:
@@ -83,7 +83,7 @@ def _rows(
         is_kept = bool(extra.get("previous_response_id") or extra.get("conversation"))
         # A call that goes on from state at the provider, or whose messages were not logged, has no prompt to go by.
         inherited = last.get((call.run, call.agent)) if not system and (is_kept or not user) else None
-        own = Prompt.of(call.request) if system or user else call.agent or NO_PROMPT
+        own = MaskedPrompt.of(call.request) if system or user else call.agent or NO_PROMPT
         role = last[call.run, call.agent] = call.role or finder.ruled(call.request) or inherited or own
         so_far = role if isinstance(role, str) else finder.learn(role)
 
@@ -97,5 +97,5 @@ def _rows(
         amounts = measure(segments, call.reply, usage, rates, reuse, discount, is_kept)
         for name, price in pricing.offered.items():
             amounts["moved", name, "usd"] = dollars(usage, rates_of(price, usage))
-        yield Row(role, names[0], amounts, (system or user)[:160], reuse.cause, reuse.example)
+        yield MeasuredCall(role, names[0], amounts, (system or user)[:160], reuse.cause, reuse.example)
     totals.runs.update(runs.values())

@@ -19,7 +19,7 @@ from beam_ray.models.limited import Limiter
 from beam_ray.models.model import Attempt
 from beam_ray.models.stack import Stack
 from beam_ray.models.wire import CHAT
-from beam_ray.programs.app.calls import Models
+from beam_ray.programs.app.calls import AppModels
 from beam_ray.programs.app.config import EXTERNAL, AppConfig, load_app_config
 from beam_ray.programs.app.environment import for_upstreams, without_keys
 from beam_ray.programs.app.parameters import Parameters
@@ -95,7 +95,7 @@ class App(Program):
         usual = upstreams.find(CHAT.path)
         stack.limiters.setdefault(usual.endpoint, Limiter(usual.config.max_concurrency))  # it sets the cases in flight
         roles = RoleFinder({name: role.match or "" for name, role in self.config.roles.items()})
-        return AppRunner(host, Models(upstreams, stack), roles)
+        return AppRunner(host, AppModels(upstreams, stack), roles)
 
     def in_actor(self, host: Callable[[Any], Any]) -> Self:
         for name, value in self.variables.items():  # the cluster's environment need not be the command's

@@ -34,14 +34,14 @@ _PAID_BY_INPUT = ("/v1/embeddings", "/v1/rerank")
 _PASSED_BACK = re.compile(r"content-type|retry-after.*|(x-)?request-id")
 
 
-class ModelCall(NamedTuple):
+class AppCall(NamedTuple):
     """As the app sent it. `body` is its JSON, or empty, and in a wire format it is what gets sent on."""
 
     http: HttpRequest
     body: Body
 
     @classmethod
-    def of(cls, http: HttpRequest) -> ModelCall:
+    def of(cls, http: HttpRequest) -> AppCall:
         return cls(http, _json(http.body))
 
     @property
@@ -86,19 +86,19 @@ class Result(NamedTuple):
 class Caller(Protocol):
     """What a run needs. A plan is a wrapper that rewrites calls: being outside the store, it changes their keys."""
 
-    async def complete(self, call: ModelCall, context: Context) -> Result: ...
+    async def complete(self, call: AppCall, context: Context) -> Result: ...
 
 
 class _Outgoing(dict[str, Any]):
     """A call's content, which the store files it under, with what each attempt needs besides."""
 
-    def __init__(self, call: ModelCall) -> None:
+    def __init__(self, call: AppCall) -> None:
         super().__init__(call.content)
         self.call = call
         self.refusal: HttpResponse | None = None
 
 
-class Models:
+class AppModels:
     """Every model that an app calls, each wrapped by the stack when it is first met."""
 
     def __init__(self, upstreams: Upstreams, stack: Stack) -> None:
@@ -106,7 +106,7 @@ class Models:
         self._wrapped: dict[tuple[str, str, str | None], Model] = {}
         self._lengths: dict[str, int] = {}  # of responses that a later call may continue, by id
 
-    async def complete(self, call: ModelCall, context: Context) -> Result:
+    async def complete(self, call: AppCall, context: Context) -> Result:
         upstream, outgoing = self._upstream(call), _Outgoing(call)
         cap = call.format.request(call.body).max_tokens if call.format else None
         # The key goes by the model, since the name of a role depends on the traffic that came before.
@@ -120,14 +120,14 @@ class Models:
             self._lengths[string(fields(fields(reply.extra).get("body")).get("id"))] = reply.tokens
         return Result(reply, upstream.price)
 
-    async def relay(self, call: ModelCall) -> HttpResponse:
+    async def relay(self, call: AppCall) -> HttpResponse:
         """A call that costs nothing, and may read or change what the provider keeps: it is not stored."""
         return await _send(self._upstream(call), call.http, UNCAPPED)
 
-    def _upstream(self, call: ModelCall) -> Upstream:
+    def _upstream(self, call: AppCall) -> Upstream:
         return self._upstreams.find(call.http.route, string(call.body.get("model")), call.http.headers)
 
-    def _check(self, call: ModelCall, upstream: Upstream) -> None:
+    def _check(self, call: AppCall, upstream: Upstream) -> None:
         budget, route, name = self._stack.ledger.budget, call.http.route, upstream.config.model_name
         if call.body.get("background"):
             raise InputError("the app asks for a response in the background, whose cost we never see. Turn that off.")
@@ -141,7 +141,7 @@ class Models:
                 f"models: [{{model_name: {name}, price: {{input: 0.15, output: 0.60}}}}]."
             )
 
-    def _model(self, call: ModelCall, upstream: Upstream) -> Model:
+    def _model(self, call: AppCall, upstream: Upstream) -> Model:
         key = upstream.endpoint, call.http.route, upstream.config.model_name
         if key not in self._wrapped:
             upstream.secrets  # noqa: B018  a missing key is told before anything is reserved
@@ -164,7 +164,7 @@ class Models:
 
 async def probe(upstream: Upstream, route: str, body: Body) -> Reply:
     """One attempt, outside any stack."""
-    call = ModelCall.of(HttpRequest("POST", route, "", {}, json.dumps(body).encode()))
+    call = AppCall.of(HttpRequest("POST", route, "", {}, json.dumps(body).encode()))
     return await _attempt(upstream, Request(extra=_Outgoing(call)))
 
 

@@ -11,7 +11,7 @@ from beam_ray.models.openai import key_variable_of
 STAND_IN = "sk-beam-ray-stand-in"
 KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY")
 OTHER_KEYS = ("OPENAI_ADMIN_KEY", "ANTHROPIC_AUTH_TOKEN")
-SHORTEST_SECRET = 16  # a local server's key may be any word, such as one that is also in PATH
+MIN_SECRET_LENGTH = 16  # a local server's key may be any word, such as one that is also in PATH
 
 
 def for_upstreams(models: Iterable[LLMConfig]) -> dict[str, str | None]:
@@ -23,7 +23,7 @@ def without_keys(models: Iterable[LLMConfig]) -> dict[str, str]:
     """A copy of a key under another name goes too. The keys of the app's own tools stay."""
     named = _key_names(models)
     values = [os.environ.get(name, "").strip() for name in (*named, *OTHER_KEYS)]
-    secrets = [value for value in values if len(value) >= SHORTEST_SECRET]
+    secrets = [value for value in values if len(value) >= MIN_SECRET_LENGTH]
     environment = {name: value for name, value in os.environ.items() if name not in OTHER_KEYS}
     named |= {name for name, value in environment.items() if any(secret in value for secret in secrets)}
     direct = ",".join(filter(None, [environment.get("no_proxy") or environment.get("NO_PROXY"), "127.0.0.1"]))

@@ -59,7 +59,7 @@ class _Worker(NamedTuple):
     secret: str
 
 
-class _Run:
+class _RunEvents:
     task: asyncio.Task[None]
 
     def __init__(self) -> None:
@@ -106,7 +106,7 @@ class Pool:
         self._server: ForkServer | None = None
         self._imports: Imports | None = None
         self._idle: list[_Worker] = []
-        self._runs: dict[int, _Run] = {}
+        self._runs: dict[int, _RunEvents] = {}
         self._size, self._slots, self._forking = 1, asyncio.Semaphore(1), asyncio.Lock()
         self._memory = min(MEMORY, psutil.virtual_memory().available / 2)
 
@@ -115,7 +115,7 @@ class Pool:
 
     async def start(self, number: int, inputs: Mapping[str, Any] | None) -> None:
         """Without inputs, the app is only imported."""
-        self._runs[number] = run = _Run()
+        self._runs[number] = run = _RunEvents()
         run.task = asyncio.create_task(self._run(run, inputs))
 
     async def next_event(self, run: int) -> Asked | Ending:
@@ -142,7 +142,7 @@ class Pool:
             await in_thread(server.close)
             await self._front.close()
 
-    async def _run(self, run: _Run, inputs: Mapping[str, Any] | None) -> None:
+    async def _run(self, run: _RunEvents, inputs: Mapping[str, Any] | None) -> None:
         try:
             async with self._slots:
                 ending = await self._on_a_worker(run, inputs)
@@ -150,7 +150,7 @@ class Pool:
             ending = Ending(error=f"no worker could run the app ({error!r}).", is_fatal=True)
         run.events.put_nowait(ending)
 
-    async def _on_a_worker(self, run: _Run, inputs: Mapping[str, Any] | None) -> Ending:
+    async def _on_a_worker(self, run: _RunEvents, inputs: Mapping[str, Any] | None) -> Ending:
         spec, ending, code, is_reusable = self._spec, None, None, False
         while self._idle and self._idle[-1].connection.poll():  # it died while idle
             await self._kill(self._idle.pop())
@@ -184,7 +184,7 @@ class Pool:
             return Ending(error=f"app: cannot import {spec.target}: {ending.error}.", is_fatal=True)
         return ending._replace(hosts=ending.hosts - {self._front.address})
 
-    async def _await_import(self, run: _Run, worker: _Worker) -> Ending | None:
+    async def _await_import(self, run: _RunEvents, worker: _Worker) -> Ending | None:
         spec = self._spec
         imported = await run.receive(worker.connection, max(spec.timeout, IMPORT_SECONDS))
         if isinstance(imported, Ending):

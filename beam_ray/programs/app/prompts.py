@@ -36,7 +36,7 @@ _TITLE = re.compile(r"\A\s*#+ (\w+(?: \w+)+)\n")
 _GAPS = re.compile(r"#[\s#]*")
 
 
-class Prompt(NamedTuple):
+class MaskedPrompt(NamedTuple):
     shape: str  # the names of the tools and the schema's fields
     personas: Clauses  # who the model is told that it is
     system: Clauses
@@ -45,7 +45,7 @@ class Prompt(NamedTuple):
     labels: tuple[str, str]  # for a name: the schema's or the prompt's title, and the first tool
 
     @classmethod
-    def of(cls, request: Request) -> Prompt:
+    def of(cls, request: Request) -> MaskedPrompt:
         system, user = opening(request)
         tools = sorted(tool_name(tool) for tool in request.tools)
         declared = fields(fields(request.schema).get("json_schema"))

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from beam_ray.core.messages import Request
-from beam_ray.programs.app.prompts import Clauses, Prompt, opening
+from beam_ray.programs.app.prompts import Clauses, MaskedPrompt, opening
 
 MAX_ROLES, OTHER = 256, "other"  # requests of any further role share this name
 SAMPLES = 64  # prompts kept for each role
@@ -23,8 +23,8 @@ MAX_UNSEEN = 0.25  # the Good-Turing share of alternatives seen once, above whic
 MIN_TEMPLATE_WORDS, MIN_TEMPLATE_USES = 4, 3  # to tell a template in a user message from a turn of phrase
 
 
-class Role(NamedTuple):
-    """A prompt's template. It is plain JSON through `_asdict()`, and `Role(**saved)` reads it back."""
+class Template(NamedTuple):
+    """A prompt's template. It is plain JSON through `_asdict()`, and `Template(**saved)` reads it back."""
 
     name: str
     shape: str
@@ -33,7 +33,7 @@ class Role(NamedTuple):
     user: Sequence[str]
     fixed: bool  # the system prompt has no other clause
 
-    def fits(self, prompt: Prompt) -> bool:
+    def fits(self, prompt: MaskedPrompt) -> bool:
         return (
             prompt.shape == self.shape
             and (self.personas is None or tuple(self.personas) == prompt.personas)
@@ -52,20 +52,20 @@ class RoleFinder:
 
     def __init__(self, rules: Mapping[str, str] | None = None, saved: Iterable[Mapping[str, Any]] = ()) -> None:
         self.rules = {name: text for name, text in (rules or {}).items() if text}
-        self._roles: dict[str, list[Role]] = {}  # by shape
-        self._samples: dict[str, dict[Prompt, None]] = {}  # by role, oldest first
+        self._roles: dict[str, list[Template]] = {}  # by shape
+        self._samples: dict[str, dict[MaskedPrompt, None]] = {}  # by role, oldest first
         self._seen: Counter[str] = Counter()  # distinct prompts, by role
         self._names = {OTHER, *(rules or ())}  # ever given: a name never passes to another role
-        for role in (Role(**fields) for fields in saved):
+        for role in (Template(**fields) for fields in saved):
             self._roles.setdefault(role.shape, []).append(role)
             self._names.add(role.name)
 
     def role_of(self, request: Request, header: str | None = None) -> str:
-        return header or self.ruled(request) or self.learn(Prompt.of(request))
+        return header or self.ruled(request) or self.learn(MaskedPrompt.of(request))
 
     def match(self, request: Request, header: str | None = None) -> str | None:
         """The role that a request fits, or None. It learns nothing, so every replica gives the same answer."""
-        return header or self.ruled(request) or self.find(Prompt.of(request))
+        return header or self.ruled(request) or self.find(MaskedPrompt.of(request))
 
     def save(self) -> list[dict[str, Any]]:
         return [role._asdict() for roles in self._roles.values() for role in roles]
@@ -82,16 +82,16 @@ class RoleFinder:
                 return max(found, key=lambda name: len(self.rules[name]))
         return None
 
-    def find(self, prompt: Prompt) -> str | None:
+    def find(self, prompt: MaskedPrompt) -> str | None:
         return next((role.name for role in self._roles.get(prompt.shape, ()) if role.fits(prompt)), None)
 
-    def nearest(self, prompt: Prompt) -> str | None:
+    def nearest(self, prompt: MaskedPrompt) -> str | None:
         """For a prompt that was learnt, but is no longer among the samples and no longer fits a template."""
         own = {*prompt.personas, *prompt.system, *prompt.user}
         overlap = {role.name: len(own & {*role.system, *role.user}) for role in self._roles.get(prompt.shape, ())}
         return max(overlap, key=overlap.__getitem__, default=None)
 
-    def learn(self, prompt: Prompt) -> str:
+    def learn(self, prompt: MaskedPrompt) -> str:
         name = self.find(prompt)
         if name is None:
             if len(self._samples) >= MAX_ROLES:
@@ -107,7 +107,7 @@ class RoleFinder:
             self._relearn(prompt.shape)
         return self.find(prompt) or OTHER
 
-    def _relearn(self, shape: str, *new: Prompt) -> None:
+    def _relearn(self, shape: str, *new: MaskedPrompt) -> None:
         before = self._roles.get(shape, [])
         roles = [role for role in before if role.name not in self._samples]  # saved ones stay as they are
         by_age = [name for name in self._seen if any(role.name == name for role in before)]
@@ -124,7 +124,7 @@ class RoleFinder:
         # The most specific first.
         self._roles[shape] = sorted(roles, key=lambda r: (r.personas is None, -len(r.system), -len(r.user)))
 
-    def _new_name(self, group: list[Prompt], among: list[Prompt]) -> str:
+    def _new_name(self, group: list[MaskedPrompt], among: list[MaskedPrompt]) -> str:
         others = [prompt for prompt in among if prompt not in group]
         taken = {clause for prompt in others for clause in (*prompt.personas, *prompt.system, *prompt.user)}
         personas, system = _common(p.personas for p in group), _system(group)
@@ -138,14 +138,14 @@ class RoleFinder:
         return name
 
 
-def _by_persona(prompts: list[Prompt]) -> list[list[Prompt]]:
-    groups: dict[Clauses, list[Prompt]] = {}
+def _by_persona(prompts: list[MaskedPrompt]) -> list[list[MaskedPrompt]]:
+    groups: dict[Clauses, list[MaskedPrompt]] = {}
     for prompt in prompts:
         groups.setdefault(prompt.personas, []).append(prompt)
     return list(groups.values()) if len(groups) <= MAX_PERSONAS else [prompts]
 
 
-def _by_system(prompts: list[Prompt]) -> Iterator[list[Prompt]]:
+def _by_system(prompts: list[MaskedPrompt]) -> Iterator[list[MaskedPrompt]]:
     common = set(_system(prompts))
     groups, exclusive = _partition(prompts, [set(prompt.system) - common for prompt in prompts])
     lone = [group for group in groups if len({prompt.conversation for prompt in group}) == 1]
@@ -162,7 +162,7 @@ def _by_system(prompts: list[Prompt]) -> Iterator[list[Prompt]]:
         yield from _by_system(group)
 
 
-def _by_user(prompts: list[Prompt]) -> Iterator[list[Prompt]]:
+def _by_user(prompts: list[MaskedPrompt]) -> Iterator[list[MaskedPrompt]]:
     """People ask the same things again, so only a clause that recurs beside different text is a template's."""
     common = set(_common(prompt.user for prompt in prompts))
     uses = Counter(clause for user in {prompt.user for prompt in prompts} for clause in user)
@@ -181,7 +181,7 @@ def _by_user(prompts: list[Prompt]) -> Iterator[list[Prompt]]:
         yield prompts
 
 
-def _partition(prompts: list[Prompt], clauses: list[set[str]]) -> tuple[list[list[Prompt]], bool]:
+def _partition(prompts: list[MaskedPrompt], clauses: list[set[str]]) -> tuple[list[list[MaskedPrompt]], bool]:
     """Greedy set cover by the commonest clause, and whether the chosen clauses exclude one another."""
     holders: dict[str, set[int]] = {}
     for index, own in enumerate(clauses):
@@ -196,18 +196,18 @@ def _partition(prompts: list[Prompt], clauses: list[set[str]]) -> tuple[list[lis
     return [[prompts[index] for index in sorted(group)] for group in (*groups, left) if group], exclusive
 
 
-def _template(name: str, group: list[Prompt], shared: bool) -> Role:
+def _template(name: str, group: list[MaskedPrompt], shared: bool) -> Template:
     first, system = group[0], _system(group)
     personas = first.personas if all(prompt.personas == first.personas for prompt in group) else None
     user = _user(group) if shared or not system else ()
-    return Role(name, first.shape, personas, system, user, all(len(p.system) == len(system) for p in group))
+    return Template(name, first.shape, personas, system, user, all(len(p.system) == len(system) for p in group))
 
 
-def _system(group: list[Prompt]) -> Clauses:
+def _system(group: list[MaskedPrompt]) -> Clauses:
     return _common(prompt.system for prompt in group)
 
 
-def _user(group: list[Prompt]) -> Clauses:
+def _user(group: list[MaskedPrompt]) -> Clauses:
     users = dict.fromkeys(prompt.user for prompt in group)
     return tuple(filter(_is_long, _common(users))) if len(users) >= MIN_TEMPLATE_USES else ()
 

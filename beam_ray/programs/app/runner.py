@@ -17,7 +17,7 @@ from beam_ray.core.plan import Call
 from beam_ray.core.trace import Job, Trace, Turn
 from beam_ray.models.model import Account, Context
 from beam_ray.models.wire import CHAT, MESSAGES
-from beam_ray.programs.app.calls import Caller, ModelCall, Models
+from beam_ray.programs.app.calls import AppCall, AppModels, Caller
 from beam_ray.programs.app.front import HttpResponse
 from beam_ray.programs.app.pool import Asked, Host
 from beam_ray.programs.app.roles import RoleFinder
@@ -32,7 +32,7 @@ OnCall = Callable[[], Awaitable[None]] | None
 
 
 class AppRunner:
-    def __init__(self, host: Host, models: Models, roles: RoleFinder) -> None:
+    def __init__(self, host: Host, models: AppModels, roles: RoleFinder) -> None:
         self._host, self._models, self._roles = host, models, roles
         self._numbers, self._alone = itertools.count(), asyncio.Lock()
         self._has_called, self._bypass = False, ""
@@ -63,9 +63,9 @@ class AppRunner:
         if error := run.trace(ending).error:
             raise BeamRayError(error)
 
-    async def _run(self, job: Job, inputs: Inputs, account: Account, on_call: OnCall) -> tuple[_Run, Ending]:
+    async def _run(self, job: Job, inputs: Inputs, account: Account, on_call: OnCall) -> tuple[_RunCalls, Ending]:
         for _ in range(ATTEMPTS):
-            run = _Run(job, account, self._models, self._models, self._roles)
+            run = _RunCalls(job, account, self._models, self._models, self._roles)
             number, serving = next(self._numbers), list[asyncio.Task[None]]()
             try:
                 await self._host.start(number, inputs)
@@ -82,7 +82,9 @@ class AppRunner:
                 await asyncio.gather(*serving)  # calls that the app did not wait for are paid for too, by this case
         return run, Ending()
 
-    async def _serve_calls(self, number: int, run: _Run, serving: list[asyncio.Task[None]], on_call: OnCall) -> Ending:
+    async def _serve_calls(
+        self, number: int, run: _RunCalls, serving: list[asyncio.Task[None]], on_call: OnCall
+    ) -> Ending:
         async def serve(asked: Asked) -> None:
             response = await run.answer(asked)
             with suppress(Outage):  # the next event tells of it
@@ -108,10 +110,10 @@ def _why_no_call(ending: Ending) -> str:
     )
 
 
-class _Run:
+class _RunCalls:
     """The calls of one run, and what they say about its outcome, whatever the app made of them."""
 
-    def __init__(self, job: Job, account: Account, caller: Caller, models: Models, roles: RoleFinder) -> None:
+    def __init__(self, job: Job, account: Account, caller: Caller, models: AppModels, roles: RoleFinder) -> None:
         self._job, self._account, self._caller, self._models, self._roles = job, account, caller, models, roles
         self._turns: list[Turn] = []
         self._occurrences: Counter[tuple[bool, bytes]] = Counter()
@@ -121,7 +123,7 @@ class _Run:
         self._refused: tuple[Exception, str] | None = None  # a request that the app may do without
 
     async def answer(self, asked: Asked) -> HttpResponse:
-        call, role = ModelCall.of(asked.request), APP_ID
+        call, role = AppCall.of(asked.request), APP_ID
         if self._final:
             return self._final
         try:
@@ -144,13 +146,13 @@ class _Run:
             return trace.ended_by(CallFailed(ending.error), APP_ID, in_code=True)
         return trace._replace(output=ending.output)
 
-    def _role_of(self, call: ModelCall) -> str:
+    def _role_of(self, call: AppCall) -> str:
         header = call.http.headers.get(ROLE_HEADER)
         if call.format:
             return self._roles.role_of(call.format.request(call.body), header)
         return header or call.http.route.removeprefix("/v1/")
 
-    async def _complete(self, call: ModelCall, role: str, at_import: bool) -> HttpResponse:
+    async def _complete(self, call: AppCall, role: str, at_import: bool) -> HttpResponse:
         job, began, depth, place = self._job, time.perf_counter(), self._depth + 1, Call(next(self._numbers), 0)
         # Counted by content, so that threads may come in any order, and the same request draws a new sample.
         same = at_import, hashlib.sha256(json.dumps(call.content, sort_keys=True).encode()).digest()
@@ -167,7 +169,7 @@ class _Run:
             self._depth = max(self._depth, depth)
         return call.response(reply)
 
-    def _fail(self, call: ModelCall, role: str, error: Exception, refusal: HttpResponse | None = None) -> HttpResponse:
+    def _fail(self, call: AppCall, role: str, error: Exception, refusal: HttpResponse | None = None) -> HttpResponse:
         response = refusal or _error(call, error)
         # The stack has made every retry that could help.
         response = response._replace(headers=response.headers | {"x-should-retry": "false"})
@@ -179,7 +181,7 @@ class _Run:
         return response
 
 
-def _error(call: ModelCall, error: Exception) -> HttpResponse:
+def _error(call: AppCall, error: Exception) -> HttpResponse:
     status = 402 if isinstance(error, BudgetExhausted) else 403 if isinstance(error, InputError) else 502
     wire = MESSAGES if is_anthropic(call.http.route, call.http.headers) else CHAT
     body = json.dumps(wire.error(status, f"beam-ray: {error}")).encode()
