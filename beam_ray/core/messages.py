@@ -45,10 +45,12 @@ class Reply(NamedTuple):
     service_tier: str = ""
     tool_calls: Sequence[dict[str, Any]] = ()
     extra: Mapping[str, Any] | None = None  # fields that we do not know, under "response", "choice" and "message"
+    hour_write_tokens: int = 0  # the part of cache_write_tokens that is kept for an hour
 
     @classmethod
     def of(cls, text: str, usage: Usage, cut: bool = False, **rest: Any) -> Reply:
-        return cls(text, usage.input, usage.output, False, cut, *usage[2:], **rest)
+        rest["hour_write_tokens"] = usage.hour_writes
+        return cls(text, usage.input, usage.output, False, cut, *usage[2:6], **rest)
 
     @classmethod
     def unmetered(cls, messages: Messages, text: str) -> Reply:
@@ -61,7 +63,7 @@ class Reply(NamedTuple):
 
     @property
     def usage(self) -> Usage:
-        return Usage(self.prompt_tokens, self.completion_tokens, *self[5:9])
+        return Usage(self.prompt_tokens, self.completion_tokens, *self[5:9], self.hour_write_tokens)
 
     @property
     def ending(self) -> str:

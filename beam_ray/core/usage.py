@@ -17,6 +17,7 @@ class Usage(NamedTuple):
     cache_writes: int = 0
     reasoning: int = 0
     service_tier: str = ""  # the one that the provider says it served
+    hour_writes: int = 0  # the part of `cache_writes` that is kept for an hour, which costs more
 
     @property
     def tokens(self) -> int:
@@ -30,6 +31,7 @@ class Usage(NamedTuple):
             self.cache_writes + other.cache_writes,
             self.reasoning + other.reasoning,
             other.service_tier or self.service_tier,
+            self.hour_writes + other.hour_writes,
         )
 
 

@@ -128,7 +128,7 @@ def _usage(body: Any) -> Usage | None:
     if min(read, written) < 0 or not read + written + unlisted:
         return None
     parts = dict(usage)
-    for name in "prompt_tokens_details", "completion_tokens_details":
+    for name in "prompt_tokens_details", "completion_tokens_details", "cache_creation":
         parts |= details if isinstance(details := usage.get(name), dict) else {}
     cached = _count(parts, "cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens")
     writes = _count(parts, "cache_write_tokens", "cache_creation_input_tokens")
@@ -136,9 +136,8 @@ def _usage(body: Any) -> Usage | None:
     if cached + writes > read or cached + writes == unlisted != reasoning:  # this server counts them beside the prompt
         read, unlisted = read + cached + writes, max(0, unlisted - cached - writes)
     written += unlisted  # Gemini and xAI count thinking in the total alone
-    return Usage(
-        read, written, cached, writes, min(written, reasoning or unlisted), str(body.get("service_tier") or "")
-    )
+    tier, hour_writes = str(body.get("service_tier") or ""), min(writes, _count(parts, "ephemeral_1h_input_tokens"))
+    return Usage(read, written, cached, writes, min(written, reasoning or unlisted), tier, hour_writes)
 
 
 def _count(fields: dict[str, Any], *names: str) -> int:

@@ -44,6 +44,7 @@ class Rates(NamedTuple):
     cache_writes: float
     reasoning: float
     request: float = 0.0
+    hour_surcharge: float = 0.0  # on a cache write that is kept for an hour
 
 
 # By the length that a prompt must pass, longest first.
@@ -72,7 +73,8 @@ class Price:
         if not (self.known and usage.tokens):
             return _unpriced(usage)
         rates = _rates(self.dearest, usage.input)
-        read, written = max(rates.input, rates.cache_writes, rates.cached), max(rates.output, rates.reasoning)
+        read = max(rates.input, rates.cache_writes + rates.hour_surcharge, rates.cached)
+        written = max(rates.output, rates.reasoning)
         return Cost(usage.tokens, usage.input * read + usage.output * written + rates.request)
 
     def cost(self, usage: Usage) -> Cost:
@@ -137,8 +139,12 @@ def _listed(model_name: str, address: str | None, service_tier: str, period: int
         reached = [tier.price for tier in getattr(price, "tiers", ()) if tier.start <= start]
         return float(reached[-1] if reached else getattr(price, "base", price)) / 1e6
 
+    def rates(start: int) -> Rates:
+        surcharge = rate(prices.get("cache_write_1h_mtok", writes), start) - rate(writes, start)
+        return Rates._make([*(rate(price, start) for price in kinds), fee, surcharge])
+
     starts = sorted({-1} | {tier.start for price in kinds for tier in getattr(price, "tiers", ())}, reverse=True)
-    return tuple((start, Rates._make([*(rate(price, start) for price in kinds), fee])) for start in starts)
+    return tuple((start, rates(start)) for start in starts)
 
 
 def _combined(prices: list[Tiers], combine: Callable[[Iterable[float]], float]) -> Tiers:
@@ -153,6 +159,7 @@ def _cost(tiers: Tiers, usage: Usage) -> Cost:
     rates = _rates(tiers, usage.input)
     read = (usage.input - usage.cached - usage.cache_writes) * rates.input
     cache = usage.cached * rates.cached + usage.cache_writes * rates.cache_writes
+    cache += usage.hour_writes * rates.hour_surcharge
     written = (usage.output - usage.reasoning) * rates.output + usage.reasoning * rates.reasoning
     return Cost(usage.tokens, read + cache + written + rates.request)
 

@@ -90,7 +90,8 @@ def _read(usage: Usage, rates: Rates, start: float, end: float) -> float:
     cached = max(0.0, min(end, usage.cached) - start)
     written = max(0.0, min(end, usage.cached + usage.cache_writes) - start) - cached
     fee = rates.request * (end - start) / usage.input if usage.input else 0
-    return cached * rates.cached + written * rates.cache_writes + (end - start - cached - written) * rates.input + fee
+    write_rate = rates.cache_writes + rates.hour_surcharge * usage.hour_writes / (usage.cache_writes or 1)
+    return cached * rates.cached + written * write_rate + (end - start - cached - written) * rates.input + fee
 
 
 def _written(usage: Usage, rates: Rates) -> list[tuple[str, float, float]]:

@@ -10,6 +10,7 @@ from beam_ray import LLMConfig
 from beam_ray.core.usage import Cost, Usage
 from beam_ray.models import prices
 from beam_ray.models.prices import price_of
+from beam_ray.models.wire import MESSAGES
 
 LISTED = [
     ("https://api.openai.com/v1", "gpt-4o-mini"),
@@ -46,6 +47,15 @@ def test_a_call_is_settled_at_the_list_price_and_never_above_its_reservation(url
                 cost = price.cost(Usage(read, 500, cached, writes, 400, tier))
                 assert cost == (read + 500, pytest.approx(float(billed)))
                 assert cost.usd <= price.most(Usage(read, 500)).usd * (1 + 1e-9)
+
+
+def test_writes_to_anthropics_cache_for_an_hour_cost_twice_the_input():
+    price = price_of(LLMConfig(model_name="claude-haiku-4-5"), "https://api.anthropic.com/v1")
+    kept = {"ephemeral_5m_input_tokens": 1000, "ephemeral_1h_input_tokens": 9000}
+    counts = {"input_tokens": 0, "output_tokens": 0, "cache_creation_input_tokens": 10_000, "cache_creation": kept}
+    usage = MESSAGES.reply({"content": [], "usage": counts}).usage
+    assert price.cost(usage).usd == pytest.approx(price.cost(Usage(1250 + 18_000)).usd)
+    assert price.cost(usage.plus(usage)).usd <= price.most(Usage(20_000)).usd
 
 
 def test_a_price_in_the_settings_holds_and_can_leave_the_cache_out():
