@@ -24,13 +24,28 @@ def test_nothing_is_lost_and_the_question_comes_last(instructions, turns, questi
     assert task.endswith(question)
 
 
+def test_tool_calls_and_their_results_are_part_of_the_transcript():
+    call = {"id": "1", "type": "function", "function": {"name": "weather", "arguments": '{"city": "Oslo"}'}}
+    asked = [
+        {"role": "user", "content": "A coat?"},
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": "cold"},
+    ]
+    steps = 'Assistant: [calls weather({"city": "Oslo"})]\n\nTool: cold'
+    assert conversation_to_task(asked) == f"A coat?\n\nSteps taken so far to answer it:\n\n{steps}"
+    later = conversation_to_task([*asked, {"role": "user", "content": "A hat?"}])
+    assert f"User: A coat?\n\n{steps}" in later and later.endswith("A hat?")
+
+
 @pytest.mark.parametrize(
     ("messages", "named"),
     [
         ([], "nothing to answer"),
         ([{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Well,"}], "End with a user"),
-        ([{"role": "tool", "content": "4"}], r"messages\[0\].role"),
+        ([{"role": "tool", "content": "4"}], "nothing to answer"),
+        ([{"role": "narrator", "content": "4"}], r"messages\[0\].role"),
         ([{"role": "assistant", "content": None, "tool_calls": [{}]}], "tool_calls"),
+        ([{"role": "assistant", "content": None, "tool_calls": 3}], "tool_calls"),
         ([{"role": "user", "content": [{"type": "image_url", "image_url": {}}]}], "image_url"),
         ([{"role": "user", "content": 4}], "content"),
         (["Hi"], "an object"),

@@ -23,8 +23,9 @@ from beam_ray.models.wire.base import (
     tool_call,
 )
 
-SMALLEST_THINKING_BUDGET = 1024
+MIN_THINKING_BUDGET = 1024
 
+_NOT_CONTENT = ("tool_result", "tool_use", "thinking", "redacted_thinking")
 _STOP_REASONS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use"}
 _ERROR_TYPES = ERROR_TYPES | {
     402: "billing_error",
@@ -106,9 +107,9 @@ class AnthropicMessages(Format):
         body, thinking = super().capped(body, n), fields(body.get("thinking"))
         if count(thinking.get("budget_tokens")) < n or body["max_tokens"] < n:
             return body
-        if n <= SMALLEST_THINKING_BUDGET:
+        if n <= MIN_THINKING_BUDGET:
             return body | {"thinking": {"type": "disabled"}}
-        return body | {"thinking": thinking | {"budget_tokens": max(SMALLEST_THINKING_BUDGET, n // 2)}}
+        return body | {"thinking": thinking | {"budget_tokens": max(MIN_THINKING_BUDGET, n // 2)}}
 
     def error(self, status: int, message: str, code: str | None = None, param: str | None = None) -> Body:
         kind = _ERROR_TYPES.get(status, "invalid_request_error" if status < 500 else "api_error")
@@ -145,7 +146,7 @@ def _messages(message: Body) -> Messages:
         for block in blocks
         if block.get("type") == "tool_result"
     ]
-    rest = [block for block in blocks if block.get("type") not in ("tool_result", "tool_use", "thinking")]
+    rest = [block for block in blocks if block.get("type") not in _NOT_CONTENT]
     own = {"role": role, "content": _content(rest) if rest else None} | _beside(blocks)
     return [*results, own] if len(results) < len(blocks) else results
 
