@@ -19,7 +19,7 @@ from beam_ray.programs.app.roles import RoleFinder
 HEAD = {"format": "beam-ray call", "format_version": 1}
 HUNG_UP = 499  # nginx's status for a client that left
 MAX_WAITING = 4096  # calls; a disk that stalls must not fill the memory
-SHORTEST_KEY = 10  # anything shorter may be a word of a prompt
+MIN_KEY_LENGTH = 10  # anything shorter may be a word of a prompt
 
 log = logging.getLogger("ray.serve")
 
@@ -70,7 +70,7 @@ class Recorder:
                 call["role"] = roles.ruled(wire.request(exchange.request))
             line = json.dumps(call, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
             for key in (*keys, *self._client_keys):
-                line = line.replace(key, b"***") if len(key) >= SHORTEST_KEY else line
+                line = line.replace(key, b"***") if len(key) >= MIN_KEY_LENGTH else line
             self._append(line)
         except Exception as error:  # its own text may hold a prompt
             log.error("A call was not recorded: %s.", getattr(error, "strerror", type(error).__name__))

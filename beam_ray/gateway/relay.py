@@ -6,8 +6,8 @@ import asyncio
 import json
 import re
 import time
+import zlib
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from aiohttp import ClientResponse
 from starlette.types import Send
@@ -17,6 +17,7 @@ from beam_ray.gateway.recording import HUNG_UP, Exchange, Recorder
 from beam_ray.gateway.streams import whole_lines, without_usage
 from beam_ray.models.wire import CHAT, FORMATS, MESSAGES, Body, Format
 from beam_ray.programs.app.config import AppConfig
+from beam_ray.programs.app.front import MAX_BODY, HttpRequest
 from beam_ray.programs.app.roles import RoleFinder
 from beam_ray.programs.app.upstream import Upstream, Upstreams, is_anthropic
 
@@ -26,17 +27,9 @@ _NOT_RELAYED = re.compile(
     rb"connection|keep-alive|transfer-encoding|trailer|upgrade|proxy-.*|content-length|content-encoding|date|server"
     rb"|set-cookie|alt-svc|strict-transport-security|access-control-.*"
 )
+_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
+_MODEL_IN_FORM = re.compile(rb'; name="?model"?\r\n(?:[^\r\n]{1,200}\r\n){0,4}\r\n([ -~]{1,256})\r\n--')
 _ERROR = re.compile(rb'"error"\s*:\s*[{"]')
-
-
-class Call(NamedTuple):
-    """A client's request. The route is below /v1/, and header names are in lower case."""
-
-    method: str
-    route: str
-    query: str
-    headers: Mapping[str, str]
-    body: bytes
 
 
 def format_for(route: str, headers: Mapping[str, str]) -> Format:
@@ -54,10 +47,10 @@ class Relay:
         self._roles = RoleFinder({name: role.match for name, role in config.roles.items() if role.match})
         self._refusing_usage: set[Upstream] = set()
 
-    async def answer(self, call: Call, send: Send) -> None:
+    async def answer(self, call: HttpRequest, send: Send) -> None:
         """Cancelling it hangs up on the provider."""
         request = _json_object(call)
-        model = request.get("model") if request else None
+        model = request.get("model") if request else _model_in_form(call.body)
         upstream = self._upstreams.find(call.route, model if isinstance(model, str) else None, call.headers)
         recorder = self._recorder if request and call.method == "POST" and call.route in FORMATS else None
         began, response = time.time(), _Response(send, format_for(call.route, call.headers), keeps=bool(recorder))
@@ -77,11 +70,17 @@ class Relay:
                 recorder.add(Exchange(*where, role, run, request, response.kept), self._roles, upstream.keys)
 
     async def _forward(
-        self, call: Call, recorded: Body | None, upstream: Upstream, response: _Response, deadline: asyncio.Timeout
+        self,
+        call: HttpRequest,
+        recorded: Body | None,
+        upstream: Upstream,
+        response: _Response,
+        deadline: asyncio.Timeout,
     ) -> None:
         metered = recorded and call.route == CHAT.path and upstream not in self._refusing_usage and _metered(recorded)
         if metered:
-            async with upstream.send(call.route, metered, call.headers, call.method, call.query) as reply:
+            headers = {name: value for name, value in call.headers.items() if name != "content-encoding"}
+            async with upstream.send(call.route, metered, headers, call.method, call.query) as reply:
                 if reply.status not in (400, 422):  # a refusal is not billed, and may be of our own option
                     return await self._relay(reply, upstream, response, deadline, hides_usage=True)
         async with upstream.send(call.route, call.body, call.headers, call.method, call.query) as reply:
@@ -105,16 +104,22 @@ class Relay:
         if not reply.ok:
             headers = [(name, upstream.hide(value)) for name, value in headers]
             return await response.whole(reply.status, headers, upstream.hide(await reply.read()))
-        is_events = reply.content_type == "text/event-stream"
-        if reply.status in (204, 304) or reply.content_type == "application/json":
-            return await response.whole(reply.status, headers, _without_keys(await reply.read(), upstream))
-        if not (is_events or reply.content_length is None or "Content-Encoding" in reply.headers):
+        is_events, is_json = reply.content_type == "text/event-stream", reply.content_type == "application/json"
+        # OpenRouter and DeepSeek send blanks before a slow reply's JSON, so that the client does not time out.
+        first = await reply.content.readany() if is_json else b""
+        if reply.status in (204, 304) or (is_json and not first.isspace()):
+            return await response.whole(
+                reply.status, headers, _without_keys(first + await reply.content.read(), upstream)
+            )
+        is_text = is_events or is_json
+        if not (is_text or reply.content_length is None or "Content-Encoding" in reply.headers):
             headers.append((b"content-length", b"%d" % reply.content_length))
         await response.start(reply.status, headers, is_events)
+        await response.write(first, first)
         shown = without_usage() if hides_usage and is_events else bytes
-        async for piece in whole_lines(reply.content.iter_any()) if is_events else reply.content.iter_any():
+        async for piece in whole_lines(reply.content.iter_any()) if is_text else reply.content.iter_any():
             deadline.reschedule(asyncio.get_running_loop().time() + self._timeout)
-            piece = _without_keys(piece, upstream) if is_events else piece
+            piece = _without_keys(piece, upstream) if is_text else piece
             await response.write(piece, shown(piece))
         await response.end()
 
@@ -125,7 +130,7 @@ class _Response:
     def __init__(self, send: Send, wire: Format, keeps: bool) -> None:
         self._send, self._wire, self._keeps = send, wire, keeps
         self._started: int | None = None
-        self._is_events = False
+        self._is_events, self._last = False, b"\n"
         self.status = HUNG_UP
         self.kept: list[bytes] = []
 
@@ -142,6 +147,7 @@ class _Response:
         if self._keeps:
             self.kept.append(piece)
         if shown:
+            self._last = shown
             await self._send({"type": "http.response.body", "body": shown, "more_body": True})
 
     async def end(self) -> None:
@@ -154,17 +160,27 @@ class _Response:
             return await self.whole(status, [(b"content-type", b"application/json")], json.dumps(error).encode())
         self._started = self.status = status
         if self._is_events:  # any other body is left unfinished, so the server breaks the connection
-            event = b"\n" + self._wire.error_event(error)
+            # Data that was sent needs its blank line. After an event's name alone, that would make an empty event.
+            has_data = self._last.splitlines()[-1].startswith(b"data:")
+            event = (b"\r\n" if has_data else b"") + self._wire.error_event(error)
             await self.write(event, event)
             await self.end()
 
 
-def _json_object(call: Call) -> Body | None:
+def _json_object(call: HttpRequest) -> Body | None:
     try:
-        document = json.loads(call.body)
-    except (ValueError, RecursionError):
+        is_packed = call.headers.get("content-encoding") in ("gzip", "deflate")
+        document = json.loads(
+            zlib.decompressobj(_GZIP_OR_ZLIB).decompress(call.body, MAX_BODY) if is_packed else call.body
+        )
+    except (ValueError, RecursionError, zlib.error):
         return None  # a form, or something for the provider to refuse
     return document if isinstance(document, dict) else None
+
+
+def _model_in_form(body: bytes) -> str | None:
+    """Audio and images are uploaded as multipart/form-data."""
+    return found[1].decode() if (found := _MODEL_IN_FORM.search(body)) else None
 
 
 def _metered(request: Body) -> bytes | None:

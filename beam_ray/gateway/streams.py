@@ -14,11 +14,10 @@ async def whole_lines(pieces: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
     """The same bytes, as soon as they end a line. No client can use less."""
     held = bytearray()
     async for piece in pieces:
-        lines, newline, rest = piece.rpartition(b"\n")
-        if newline:
-            yield bytes(held) + lines + newline
+        if end := max(piece.rfind(b"\n"), piece.rfind(b"\r")) + 1:
+            yield bytes(held) + piece[:end]
             held.clear()
-        held += rest
+        held += piece[end:]
     if held:
         yield bytes(held)
 
@@ -34,9 +33,8 @@ def without_usage() -> Callable[[bytes], bytes]:
         kept = []
         for line in piece.splitlines(keepends=True):
             is_usage = any(c.get("usage") and not (c.get("choices") or c.get("error")) for c in decode(line))
-            if not (is_usage or (dropping and line.isspace())):
+            if not (dropping := is_usage or (dropping and line.isspace())):
                 kept.append(line)
-            dropping = is_usage
         return b"".join(kept)
 
     return shown

@@ -38,8 +38,9 @@ def check_caller(request: Request, key: str | None) -> None:
         return
     host = request.headers.get("host", "")
     name = host if host.endswith("]") else host.rsplit(":", 1)[0]
-    # A web page is on this machine too. It shows itself by an Origin, or by a Host that it has pointed at 127.0.0.1.
-    if "origin" in request.headers or not (request.client and is_loopback(request.client.host) and is_loopback(name)):
+    # A web page is on this machine too. It shows itself by a browser's headers, or a Host that it points at 127.0.0.1.
+    is_page = "origin" in request.headers or request.headers.get("sec-fetch-site", "none") != "none"
+    if is_page or not (request.client and is_loopback(request.client.host) and is_loopback(name)):
         raise ApiError(
             403,
             "api_key_required",

@@ -58,12 +58,11 @@ class TeamAPI:
         except ClientDisconnect:
             pass
         except Exception as error:
-            failure = _reported(error)
-            failure.form = FORMATS.get(path, CHAT)
+            failure, wire = _reported(error), FORMATS.get(path, CHAT)
             if streaming:
-                await send(_body(failure.form.error_event(failure.body)))
+                await send(_body(wire.error_event(failure.body(wire))))
             else:
-                await failure.response(scope, receive, send)
+                await failure.response(wire)(scope, receive, send)
 
     async def _route(self, request: Request, path: str, stream: Send) -> dict[str, Any] | None:
         if path == "/health":
@@ -91,19 +90,19 @@ class TeamAPI:
         except TimeoutError:
             raise ApiError(504, "timeout", f"The team had no answer within {self._settings.timeout:g} s.") from None
 
-    async def _chat(self, form: Format, body: dict[str, Any], stream: Send) -> dict[str, Any] | None:
-        options, request, service = OPTIONS[form].read(body), form.request(body), self.service
+    async def _chat(self, wire: Format, body: dict[str, Any], stream: Send) -> dict[str, Any] | None:
+        options, request, service = OPTIONS[wire].read(body), wire.request(body), self.service
         try:
             task = conversation_to_task(request.messages)
         except InputError as error:
-            name = "input" if form is RESPONSES else "messages"  # only Chat's messages keep their places in the view
-            message = str(error) if form is CHAT else re.sub(r"^messages(\[\d+\])?", name, str(error))
+            name = "input" if wire is RESPONSES else "messages"  # only Chat's messages keep their places in the view
+            message = str(error) if wire is CHAT else re.sub(r"^messages(\[\d+\])?", name, str(error))
             raise ApiError(400, "invalid_value", message, name) from None
         sampling = options.sampling
-        if request.max_tokens and (form is not MESSAGES or service.takes_cap):  # Anthropic's clients must send one
+        if request.max_tokens and (wire is not MESSAGES or service.takes_cap):  # Anthropic's clients must send one
             sampling["max_tokens"] = request.max_tokens
         answering = service.answer(service.inputs_for(task), sampling, request.schema)
-        completion = Completion(form, options, self._settings.name, service.version)
+        completion = Completion(wire, options, self._settings.name, service.version)
         if not options.stream:
             return completion.whole(await answering)
         await _stream(completion, asyncio.create_task(answering), stream)

@@ -10,7 +10,8 @@ from starlette.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 
 from beam_ray.core.errors import InputError
-from beam_ray.gateway.relay import Call, Relay, format_for
+from beam_ray.gateway.relay import Relay, format_for
+from beam_ray.programs.app.front import HttpRequest
 from beam_ray.programs.app.upstream import check_route
 from beam_ray.serve.access import Admission, check_caller, read_body
 from beam_ray.serve.errors import ApiError
@@ -45,13 +46,11 @@ class AppAPI:
             headers["via"] = ", ".join(filter(None, (headers.get("via"), self._via)))
             async with self._admission.slot(request, read_body) as body:
                 query = quote(scope["query_string"], _URL_MARKS)
-                await self.service.answer(Call(request.method, route, query, headers, body), send)
+                await self.service.answer(HttpRequest(request.method, route, query, headers, body), send)
         except ClientDisconnect:
             pass
         except ApiError as error:
-            told = {name: value for name, value in error.response.headers.items() if not name.startswith("content-")}
-            content = format_for(route, headers).error(error.status, str(error), error.code)
-            await JSONResponse(content, error.status, told)(scope, receive, send)
+            await error.response(format_for(route, headers))(scope, receive, send)
 
     def _check(self, request: Request, route: str, via: str) -> None:
         if self._via in via:

@@ -6,7 +6,7 @@ import re
 
 from starlette.responses import JSONResponse
 
-from beam_ray.models.wire import CHAT, Body, Format
+from beam_ray.models.wire import Body, Format
 
 RETRY_AFTER = 1  # seconds
 
@@ -27,8 +27,6 @@ _CAUSE = re.compile("|".join(map(re.escape, _CAUSES)))
 
 
 class ApiError(Exception):
-    form: Format = CHAT  # the client's, once its route is known
-
     def __init__(self, status: int, code: str, message: str, param: str | None = None) -> None:
         super().__init__(message)
         self.status, self.code, self.param = status, code, param
@@ -44,16 +42,14 @@ class ApiError(Exception):
         who = f"The team's agent {agent}" if agent else "One of the team's models"
         return cls(status, code, f"{who} failed: {why}{f' ({answered[0]})' if answered else ''}.")
 
-    @property
-    def body(self) -> Body:
+    def body(self, wire: Format) -> Body:
         message, param = (text.encode(errors="replace").decode() for text in (str(self), self.param or ""))
-        return self.form.error(self.status, message, self.code, param or None)
+        return wire.error(self.status, message, self.code, param or None)
 
-    @property
-    def response(self) -> JSONResponse:
+    def response(self, wire: Format) -> JSONResponse:
         headers = {"WWW-Authenticate": "Bearer"} if self.status == 401 else {}
         if self.status in (429, 503):
             headers["Retry-After"] = str(RETRY_AFTER)
         elif self.status >= 500:
             headers["x-should-retry"] = "false"  # we have retried. The SDK would pay for the whole team again.
-        return JSONResponse(self.body, self.status, headers)
+        return JSONResponse(self.body(wire), self.status, headers)

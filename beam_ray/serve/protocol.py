@@ -46,7 +46,7 @@ Cap = Annotated[int | None, Field(ge=1)]
 Stops = Annotated[list[str], Field(max_length=16)]
 
 
-class _Body(BaseModel):
+class _Fields(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 
     @classmethod
@@ -66,12 +66,12 @@ class _Body(BaseModel):
         return f"It takes: {', '.join(cls.model_fields)}."
 
 
-class RunRequest(_Body):
+class RunRequest(_Fields):
     inputs: dict[str, Any]
     trace: bool = False
 
 
-class Options(_Body):
+class Options(_Fields):
     """What the three formats have in common. Each names the rest in its own way."""
 
     model: str = ""  # any name will do, so that a client changes only its base_url
@@ -107,28 +107,28 @@ class Options(_Body):
         return min((mark for mark in marks if mark and mark in text), key=text.find, default=None)
 
 
-class _Chat(Options):
+class _ChatOptions(Options):
     messages: list[Body]
     max_tokens: Cap = None
     max_completion_tokens: Cap = None
     response_format: Body = {}
 
 
-class _Responses(Options):
+class _ResponsesOptions(Options):
     input: str | list[Body]
     instructions: str = ""
     max_output_tokens: Cap = None
     response_format: Body = Field(default={}, alias="text.format")
 
 
-class _Messages(Options):
+class _MessagesOptions(Options):
     messages: list[Body]
     system: str | list[Body] = ""
     max_tokens: Cap = None
     response_format: Body = Field(default={}, alias="output_config.format")
 
 
-OPTIONS: dict[Format, type[Options]] = {CHAT: _Chat, RESPONSES: _Responses, MESSAGES: _Messages}
+OPTIONS: dict[Format, type[Options]] = {CHAT: _ChatOptions, RESPONSES: _ResponsesOptions, MESSAGES: _MessagesOptions}
 
 
 def _options(document: Body) -> Iterator[tuple[str, Any]]:
@@ -142,19 +142,19 @@ def _options(document: Body) -> Iterator[tuple[str, Any]]:
 class Completion:
     """One response, which a stream may have to open before there is an answer."""
 
-    def __init__(self, form: Format, options: Options, model: str, version: str) -> None:
-        self._form, self._options, self._version = form, options, version
+    def __init__(self, wire: Format, options: Options, model: str, version: str) -> None:
+        self._wire, self._options, self._version = wire, options, version
         self._head = model, uuid.uuid4().hex, int(time.time())
 
     def whole(self, answer: Trace) -> Body:
         text = answer.output or ""
         mark = self._options.stopped_by(text)
         reply = Reply.of(text.partition(mark)[0] if mark else text, _usage(answer), not mark and is_cut(answer))
-        stopped = {"stop_reason": "stop_sequence", "stop_sequence": mark} if mark and self._form is MESSAGES else {}
-        return self._form.response(reply, *self._head) | stopped | {"system_fingerprint": self._version}
+        stopped = {"stop_reason": "stop_sequence", "stop_sequence": mark} if mark and self._wire is MESSAGES else {}
+        return self._wire.response(reply, *self._head) | stopped | {"system_fingerprint": self._version}
 
     def events(self, answer: Trace) -> list[bytes]:
-        return self._form.events(self.whole(answer), self._options.include_usage)
+        return self._wire.events(self.whole(answer), self._options.include_usage)
 
 
 def is_cut(answer: Trace) -> bool:

@@ -6,7 +6,6 @@ A replica is an async actor already. Actors for its agents would add a hop to ea
 from __future__ import annotations
 
 import copy
-import json
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -28,7 +27,7 @@ from beam_ray.programs.team.node import AgentNode
 from beam_ray.programs.team.team import Team
 from beam_ray.serve.errors import ApiError
 from beam_ray.serve.protocol import is_cut
-from beam_ray.workflow.schema import Schema
+from beam_ray.serve.schemas import SchemaChecker
 
 _ADJUSTABLE = OpenAILLM, LocalLLM
 
@@ -45,7 +44,7 @@ class Service:
         self, team: Team, version: str, stack: Stack, reach: Callable[[AgentNode], Attempt] = lambda node: node.respond
     ) -> None:
         self.team, self.version = team, version
-        self._stack, self._reach = stack, reach
+        self._stack, self._reach, self._schemas = stack, reach, SchemaChecker()
         self._speakers, self._required = team.nodes_for(team.plan), required_inputs(team)
         self._writers = {team.node(call) for call in team.plan.turns if call.agent in team.plan.speakers}
         prepare(self._speakers)
@@ -75,35 +74,35 @@ class Service:
         response_format: Body | None = None,
     ) -> Trace:
         job, executor = self._job(inputs), self._executor(**sampling or {})
-        schema = self._schema(response_format) if response_format else None
+        schema = await self._schema(response_format) if response_format else None
         try:
             answer = await executor.answer(job)
         except BeamRayError as error:
             raise ApiError.of_failure(str(error)) from None
         if answer.error:
             raise ApiError.of_failure(answer.error, answer.failed_role)
-        if schema and not is_cut(answer):
-            try:
-                schema.check(json.loads(answer.output or ""))
-            except (InputError, ValueError, RecursionError) as error:
-                message = f"The team's reply does not meet this response_format. {error}"
-                raise ApiError(400, "response_format_not_met", message, "response_format") from None
+        if (
+            schema is not None
+            and not is_cut(answer)
+            and (why := await self._schemas.problem(schema, answer.output or ""))
+        ):
+            message = f"The team's reply does not meet this response_format: {why}"
+            raise ApiError(400, "response_format_not_met", message, "response_format")
         return answer
 
-    def _schema(self, response_format: Body) -> Schema:
+    async def _schema(self, response_format: Body) -> Body:
         """A client's format is not sent on, as the team was checked without it. So the team must write JSON itself."""
         if not all(CHAT.request({"response_format": node.settings.response_format}).schema for node in self._writers):
             message = "This team writes text, so it cannot meet a response_format. Set one in the team's llm.options."
             raise ApiError(400, "unsupported_parameter", message, "response_format")
-        try:
-            match response_format:
-                case {"type": "json_object"}:
-                    return Schema({"type": "object"}, "reply")
-                case {"type": "json_schema", "json_schema": {"schema": dict(schema)}}:
-                    return Schema(schema, "reply")
-            raise InputError("give json_object, or json_schema with a schema.")
-        except (InputError, RecursionError) as error:
-            raise ApiError(400, "invalid_value", f"response_format: {error}", "response_format") from None
+        why: str | None = "give json_object, or json_schema with a schema."
+        match response_format:
+            case {"type": "json_object"}:
+                return {"type": "object"}
+            case {"type": "json_schema", "json_schema": {"schema": dict(schema)}}:
+                if not (why := await self._schemas.problem(schema)):
+                    return schema
+        raise ApiError(400, "invalid_value", f"response_format: {why}", "response_format")
 
     def _job(self, given: Mapping[str, Any]) -> Job:
         inputs = {name: value for name, value in given.items() if name != "answer"}  # a label never reaches a prompt

@@ -97,6 +97,53 @@ def test_no_path_or_header_leads_elsewhere(start, provider):
     assert all(host not in str(seen.headers) for seen in provider.seen)
 
 
+def test_the_headers_that_keep_a_cache_warm_or_a_retry_safe_pass(start, provider):
+    names = (
+        "idempotency-key x-session-id session_id x-session-affinity x-grok-conv-id x-openrouter-title x-anthropic-beta"
+    )
+    sent = dict.fromkeys(names.split(), "a")
+    start().post(CHAT, json=ASK, headers=sent)
+    assert sent.items() <= provider.seen[0].headers.items()
+
+
+def test_a_compressed_call_or_a_form_goes_to_its_models_own_endpoint(start, provider, tmp_path):
+    with Provider() as own:
+        http = start({"models": [{"model_name": "m", "base_url": f"{own.url}/v1"}]}, record=tmp_path / "calls.jsonl")
+        for stream_it in False, True:
+            body = gzip.compress(json.dumps(ASK | {"stream": stream_it}).encode())
+            assert "42" in http.post(CHAT, content=body, headers={"Content-Encoding": "gzip"}).text
+        client = openai.OpenAI(base_url=f"{http.base_url}/v1", api_key="unused")
+        client.audio.transcriptions.create(model="m", file=("a.wav", b"\xff\r\n" * 1000))
+        assert (len(own.seen), provider.seen) == (3, [])
+    start.stop()
+    calls = recorded(tmp_path / "calls.jsonl")
+    assert [(call["request"]["model"], call["response"]["usage"]["total_tokens"]) for call in calls] == [("m", 12)] * 2
+
+
+def test_the_blanks_that_keep_a_slow_call_alive_reach_the_client(start, provider):
+    async def handle(request):
+        response = web.StreamResponse(headers={"Content-Type": "application/json"})
+        await response.prepare(request)
+        await response.write(b"\n   \n")
+        await provider.gate()
+        await response.write(json.dumps({"error": {"message": KEY}}).encode())
+        return response
+
+    provider.handle = handle
+    with start().stream("POST", CHAT, json=ASK, timeout=20) as response:
+        assert next(pieces := response.iter_bytes()).isspace()
+        provider.is_open = True
+        assert json.loads(b"".join(pieces)) == {"error": {"message": "***"}}
+
+
+def test_a_password_in_the_address_from_the_environment_is_refused(start, provider, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", provider.url.replace("//", "//ann:PRIVATE@"))
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    with pytest.raises(InputError, match="secret in the address") as refused:
+        start({"llm": {}})
+    assert "PRIVATE" not in str(refused.value)
+
+
 def test_each_format_goes_to_its_own_provider(start, provider, monkeypatch):
     monkeypatch.setenv("SECOND_KEY", "sk-second")
     with Provider() as second:
@@ -137,12 +184,13 @@ def test_a_provider_that_is_down_or_silent(start, provider):
 
 
 @pytest.mark.parametrize("route", ["chat", "responses", "messages"])
-def test_a_stream_that_breaks_raises_in_the_sdk(start, provider, tmp_path, route):
+@pytest.mark.parametrize("last", [b"", b'event: content_block_delta\ndata: {"ty', b"event: ping\ndata: {}\n"])
+def test_a_stream_that_breaks_raises_in_the_sdk(start, provider, tmp_path, route, last):
     async def handle(request):
         async def drop():
             request.transport.close()
 
-        return await stream(request, b": begun\n\n", drop)
+        return await stream(request, b": begun\n\n" + last, drop)
 
     provider.handle, url = handle, start(record=tmp_path / "calls.jsonl").base_url
     client = openai.OpenAI(base_url=f"{url}/v1", api_key="unused", max_retries=0)
@@ -158,7 +206,9 @@ def test_a_stream_that_breaks_raises_in_the_sdk(start, provider, tmp_path, route
 
 
 def test_clients_are_admitted_as_a_teams_are(start, provider, monkeypatch):
-    assert start().post(CHAT, json=ASK, headers={"Origin": "http://a.example"}).status_code == 403
+    http = start()
+    for of_a_page in {"Origin": "http://a.example"}, {"Host": "a.example"}, {"Sec-Fetch-Site": "cross-site"}:
+        assert http.get("/v1/files/f/content", headers=of_a_page).status_code == 403
     monkeypatch.setenv(KEY_VARIABLE, "sesame")
     http = start(max_body_bytes=200)
     offers = [{}, {"x-api-key": "wrong"}, {"x-api-key": "sesame"}, {"Authorization": "Bearer sesame"}]
@@ -179,7 +229,7 @@ def test_stalled_uploads_hold_no_slot_and_calls_do(start, provider):
     assert (held.result().status_code, refused.status_code, refused.headers["retry-after"]) == (200, 429, "1")
 
 
-@given(st.lists(st.integers(0, 300)), st.sampled_from([b"\n", b"\r\n"]))
+@given(st.lists(st.integers(0, 300)), st.sampled_from([b"\n", b"\r\n", b"\r"]))
 def test_only_the_usage_chunk_is_hidden_however_a_stream_is_cut(cuts, newline):
     before = b'data: {"choices": [], "prompt_filter_results": [], "usage": null}\n\n' + chunk('"usage": {')
     before += b'data: {"choices": [{"finish_reason": "stop"}], "usage": {"total_tokens": 1}}\n\n'
@@ -194,6 +244,12 @@ def test_only_the_usage_chunk_is_hidden_however_a_stream_is_cut(cuts, newline):
         return b"".join([shown(lines) async for lines in whole_lines(pieces())])
 
     assert asyncio.run(relayed()) == (before + after).replace(b"\n", newline)
+
+
+def test_a_line_that_ends_in_a_carriage_return_flows_too(start, provider):
+    provider.handle = lambda request: stream(request, b"data: {}\r\r", provider.gate)
+    with start().stream("POST", CHAT, json=ASK, timeout=20) as response:
+        assert next(response.iter_bytes()) == b"data: {}\r\r"
 
 
 def test_a_provider_that_refuses_to_report_usage_is_asked_once(start, provider, tmp_path):

@@ -26,6 +26,7 @@ from beam_ray.serve.protocol import OPTIONS
 from beam_ray.serve.service import Service
 from beam_ray.serve.settings import KEY_VARIABLE, ServeSettings
 from tests.endpoint import error, prompt_of
+from tests.gateway.provider import Provider
 from tests.waiting import until
 
 CHAT = "/v1/chat/completions"
@@ -149,6 +150,14 @@ def test_a_team_that_writes_json_is_held_to_the_clients_schema(start, endpoint, 
     assert refusal(ask({}), 400)["code"] == "response_format_not_met"
     endpoint.respond = lambda body: endpoint.completion(body, '{"ans', finish="length")
     assert ask({}).json()["choices"][0]["finish_reason"] == "length"
+
+    endpoint.respond, calls = lambda body: f'"{"a" * 60}!"', len(endpoint.requests)
+    with ThreadPoolExecutor() as pool:
+        endless = pool.submit(ask, {"pattern": "^(a+)+$"})
+        until(lambda: len(endpoint.requests) == calls + 3)
+        assert http.post(CHAT, json=ASK).is_success
+        assert "to check" in refusal(endless.result(), 400)["message"]
+    assert ask({"pattern": "^a+!$"}).is_success
 
 
 @pytest.mark.parametrize("path", ASKS)
@@ -461,6 +470,31 @@ def test_the_agents_sdk(url):
         return first.final_output, second.final_output
 
     assert asyncio.run(converse()) == (ANSWER, ANSWER)
+
+
+def test_an_agent_hands_off_to_a_team(start, endpoint):
+    import agents
+
+    async def converse(first, second):
+        def model(url):
+            return agents.OpenAIResponsesModel("m", openai.AsyncOpenAI(base_url=f"{url}/v1", api_key="unused"))
+
+        triage = agents.Agent("triage", model=model(first), handoffs=[agents.Agent("experts", model=model(second))])
+        return await agents.Runner.run(triage, QUESTION, run_config=agents.RunConfig(tracing_disabled=True))
+
+    with Provider() as provider:
+        assert asyncio.run(converse(provider.url, start().base_url)).final_output == ANSWER
+    assert QUESTION in (prompt := prompt_of(endpoint.requests[0])) and "transfer_to_experts" in prompt
+
+
+def test_anthropics_tool_results_and_thinking_are_read_as_history(start, endpoint):
+    thought = [{"type": "thinking", "thinking": "Hm.", "signature": "s"}, {"type": "redacted_thinking", "data": "d"}]
+    turns = [
+        {"role": "assistant", "content": [*thought, {"type": "tool_use", "id": "1", "name": "times", "input": {}}]},
+        {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "1", "content": "42"}]},
+    ]
+    assert start().post("/v1/messages", json=ASK | {"messages": ASK["messages"] + turns}).is_success
+    assert "Assistant: [calls times({})]\n\nTool: 42" in prompt_of(endpoint.requests[0])
 
 
 @pytest.mark.parametrize("form", ["chat", "responses", "messages"])

@@ -15,6 +15,7 @@ from operator import methodcaller
 from urllib.parse import unquote, urlsplit
 
 import aiohttp
+from pydantic import ValidationError
 from yarl import URL
 
 from beam_ray.core.errors import InputError, TryAgain, Unreachable
@@ -22,13 +23,15 @@ from beam_ray.models.config import LLMConfig
 from beam_ray.models.openai import OPENAI, base_url_of, key_variable_of, read_secret
 from beam_ray.models.prices import Price, price_of
 from beam_ray.programs.app.config import AppConfig
+from beam_ray.programs.team.storage import explain
 from beam_ray.utils.loops import PerLoop
 
 ANTHROPIC_URL, ANTHROPIC_VERSION = "https://api.anthropic.com", "2023-06-01"
 # A list of what may pass, since any other header could hold the client's key, or send a router to another host.
 _FORWARDED = re.compile(
-    r"(anthropic|openai|x-stainless)-.*|accept|content-type|content-encoding|user-agent|idempotency-key"
+    r"(x-)?(anthropic|openai|openrouter|stainless)-.*|accept|content-type|content-encoding|user-agent|idempotency-key"
     r"|via|traceparent|tracestate|x-client-request-id|x-app|x-title|http-referer"
+    r"|(x-|x-claude-code-)?session[-_](id|affinity)|x-grok-conv-id"  # these lead a conversation back to its cache
 )
 _TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=30)  # the caller bounds the rest
 
@@ -160,6 +163,11 @@ class Upstreams:
 
     def prepare(self) -> list[Upstream]:
         """The endpoints that the file names for the app's calls, with their keys read: a missing one is told now."""
+        for kind, used in (False, self._config.llm), (True, self._anthropic or self._config.llm):
+            try:  # an address from the environment is held to the file's rules, since errors and recordings name it
+                LLMConfig(base_url=Upstream(used, kind).endpoint)
+            except ValidationError as error:
+                raise InputError(f"{'ANTHROPIC' if kind else 'OPENAI'}_BASE_URL: {explain(error)}") from None
         sections = {False: self._config.llm, True: self._config.anthropic}
         named = [Upstream(llm, kind) for kind, llm in sections.items() if llm and (llm.base_url or llm.api_key_env)]
         for upstream in named:
