@@ -17,7 +17,7 @@ from beam_ray import BEAMConfig
 from beam_ray.programs.team.team import Team
 from benchmarks.simulated import Advised, Member, Specialist, measured, panel, questions, search
 
-CASES, FIRST_SEED = 200, 10  # the search was tuned on the seeds below
+CASES, FIRST_SEED = 200, 20  # the search was tuned on the seeds below
 
 
 def specialists(seed: int, idlers: int, steps: int, **config: object) -> BEAMConfig:
@@ -37,9 +37,9 @@ def reviewed(seed: int) -> BEAMConfig:
 
 
 def debated(seed: int) -> BEAMConfig:
-    config = panel([0.75] * 4, seed, num_rounds=3, topology="debate", decision_method="majority")
+    config = panel([0.6] * 6, seed, num_rounds=2, topology="debate", decision_method="majority")
     for number, agent in enumerate(config.agents):
-        agent.llm = Member(0.75, seed=(seed, number), insight=0.35)
+        agent.llm = Member(0.6, seed=(seed, number), insight=0.9)
     return config
 
 
@@ -53,7 +53,7 @@ def advised(seed: int, advisers: int) -> BEAMConfig:
 TEAMS: dict[str, Callable[[int], BEAMConfig]] = {
     "misled 5x2": lambda seed: panel([0.85, 0.0, 0.7, 0.85, 0.6], seed, num_rounds=2),
     "reviewed 5x2": reviewed,
-    "debated 4x3": debated,
+    "debated 6x2": debated,
     "relay 8x1": lambda seed: specialists(seed, 3, 3),
     "relay 7x2": lambda seed: specialists(seed, 3, 2, num_rounds=2),
     "relay 16x1": lambda seed: specialists(seed, 11, 3),

@@ -65,4 +65,5 @@ def _most_promising(evaluator: Evaluator, plans: list[Plan]) -> Plan:
         gain, error = mean_and_error(evidence.differences(plan))
         return gain - error - tuning.COST_DISCOUNT * evidence.objective.cost_weight * evidence.share(plan)
 
-    return max((plan for plan in plans if not evidence.fault(plan)), key=promise)
+    # A stopping rule hides what the later calls are worth, so it is better put back once they have been cut.
+    return max((p for p in plans if not evidence.fault(p) and not (p.stop and p.messages)), key=promise)
