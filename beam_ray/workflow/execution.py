@@ -20,8 +20,13 @@ from beam_ray.workflow.context import MissingValue, Ref, UnreadableReply, Workfl
 from beam_ray.workflow.dag import Dag, Named
 from beam_ray.workflow.log import ExecutionLog, StepCallback, StepLog, StepStatus, WorkflowFailed, WorkflowResult
 from beam_ray.workflow.schema import Schema
+from beam_ray.workflow.threads import abandoned_calls, has_failed
 
 NOT_RETRYABLE = (EndpointError, BudgetExhausted, InputError)
+NOT_STOPPED = (
+    "A sync function cannot be stopped, so another attempt could do its work twice. Make it async, run it on Ray, or "
+    "give the call that blocks a time-out of its own"
+)
 
 logger = logging.getLogger("beam_ray.workflow")
 
@@ -194,15 +199,20 @@ class Execution:
                 entry.inputs = _copied(params)
             await self._report(entry, "running")
             try:
-                async with _deadline(step.timeout) as start:
-                    return await action.run(StepAttempt(params, self._remote, self._on_step, start, entry, self.log))
+                with abandoned_calls() as abandoned:
+                    async with _deadline(step.timeout) as start:
+                        attempt = StepAttempt(params, self._remote, self._on_step, start, entry, self.log)
+                        return await action.run(attempt)
             except Exception as error:
                 entry.errors.append(_described(error))
                 cause = error.root_cause if isinstance(error, WorkflowFailed) else error
                 if entry.attempts > step.retries or isinstance(cause, NOT_RETRYABLE):
                     raise
-            await self._report(entry, "retrying")
-            await asyncio.sleep(step.backoff)
+                await self._report(entry, "retrying")
+                await asyncio.sleep(step.backoff)
+                if not all(map(has_failed, abandoned)):
+                    entry.error = f"{_described(error)}. {NOT_STOPPED}"
+                    raise
 
     def _params(self, step: Step, action: Action) -> dict[str, Any]:
         """Where the run can go on after a failed attempt, the attempt works on a copy, as it does on Ray."""
@@ -213,7 +223,7 @@ class Execution:
         return _copied(params) if step.retries or step.fallback is not None else params
 
     async def _fall_back(self, step: Step, entry: StepLog, error: Exception) -> Any:
-        entry.error, recovery = _described(error), step.fallback
+        entry.error, recovery = entry.error or _described(error), step.fallback
         context = await self._context_of(step.id)
         try:
             if not isinstance(recovery, Continue | Stop):

@@ -179,18 +179,52 @@ def test_a_timeout_stops_the_wait_for_a_step_that_blocks(runtime):
     assert "timeout of 0.05 s" in failure.log.steps["a"].error
 
 
-def test_a_sync_step_that_timed_out_goes_no_further():
-    release, threads, charges = threading.Event(), [], []
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_sync_step_that_may_yet_complete_is_not_run_again(is_nested):
+    release, begun, charges = threading.Event(), [], []
 
     def charge():
-        threads.append(threading.current_thread())
-        release.wait()
-        charges.append("charged")
+        begun.append(True)
+        charges.append(release.wait())
 
-    failure = failure_of(step("a", charge, timeout=0.05, retries=2, retry_backoff=0))
+    handler = Workflow("inner", parallel(step("b", charge))) if is_nested else charge
+    failure = failure_of(step("a", handler, timeout=0.2, retries=2, retry_backoff=0))
     release.set()
-    until(lambda: charges or not any(thread.is_alive() for thread in threads))
-    assert (failure.log.steps["a"].attempts, charges) == (3, [])
+    until(lambda: charges)
+    assert (begun, charges) == ([True], [True])
+    assert isinstance(failure.__cause__, TimeoutError) and "cannot be stopped" in str(failure)
+
+
+def test_a_sync_step_that_timed_out_and_then_failed_is_run_again():
+    release = threading.Event()
+
+    def fetch():
+        if not release.is_set():
+            release.wait()
+            raise ConnectionError
+        return "fetched"
+
+    def on_step(entry):
+        if entry.status == "retrying":
+            release.set()
+
+    workflow = Workflow("w", step("a", fetch, timeout=0.2, retries=1, retry_backoff=500, track=True))
+    assert workflow.run(runtime="local", on_step=on_step).output == "fetched"
+
+
+def test_a_step_that_blocks_times_out_under_a_debugger_too():
+    program = """
+import threading
+from beam_ray.workflow import Continue, Workflow, step
+
+def trace(*_):
+    return trace
+
+threading.settrace(trace)
+hang = step("a", lambda: threading.Event().wait(), timeout=0.05, fallback=Continue("gave up"))
+print(Workflow("w", hang).run().output)
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True, timeout=30) == "gave up\n"
 
 
 def test_a_failed_attempt_changes_nothing_for_the_next_one_or_the_fallback(runtime):
