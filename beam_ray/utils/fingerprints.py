@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
+from importlib.resources import files
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -20,6 +21,10 @@ MAX_PARTS = 1_000_000
 _PLAIN = (type(None), str, bytes, int, float)
 # The state of these modules' objects differs from run to run, and decides no reply.
 _PLUMBING = {"_abc", "_asyncio", "_thread", "asyncio", "concurrent", "logging", "socket", "ssl", "threading", "weakref"}
+# The first release hashed a model's settings with these class names and the text of their module, which is now a salt.
+# Without it, no stored reply of a user's model that takes an LLMConfig would be found.
+_V1_NAMES, _V1_SALT = {"LLMConfig": "LLMConfig", "PriceConfig": "Price"}, "llm_config_v1.salt"
+_LATER_SETTINGS = {"cached_input", "cache_write"}  # these count only where they are set
 
 
 class _Empty:
@@ -48,7 +53,7 @@ def fingerprint(thing: Any, clients: Container[str] = ()) -> str:
                 waiting.append(str(getattr(part, "base_url", "")))
             elif id(part) not in seen:
                 seen[id(part)] = len(seen), part
-                waiting += (type(part).__name__, *_inside(part))
+                waiting += (_v1_name(type(part)) or type(part).__name__, *_inside(part))
                 if isinstance(part, FunctionType) and "<" not in part.__qualname__:
                     in_source.add(id(part.__defaults__))
                 elif isinstance(part, list | tuple) and id(part) not in in_source:
@@ -91,7 +96,13 @@ def _inside(part: Any) -> Iterable[Any]:
     return _of_object(part)
 
 
+def _v1_name(kind: type) -> str | None:
+    return _V1_NAMES.get(kind.__name__) if _is_ours(kind) else None
+
+
 def _of_class(kind: type) -> Iterable[Any]:
+    if name := _v1_name(kind):
+        return name, (files(__package__) / _V1_SALT).read_text()
     if _is_ours(kind) or _package(kind) in sys.builtin_module_names:
         return kind.__qualname__, ""
     if (source := _source(kind)) and "<" not in kind.__qualname__:
@@ -127,6 +138,9 @@ def _of_object(part: Any) -> Iterable[Any]:
         return (str(own()),)
     if _package(kind) in _PLUMBING:
         return ()
+    if _v1_name(kind):
+        unset = _LATER_SETTINGS - part.model_fields_set
+        return kind, {name: value for name, value in vars(part).items() if name not in unset}, None
     if _is_ours(kind) and isinstance(part, BaseModel):  # a later release may add settings
         return ({name: getattr(part, name) for name in sorted(part.model_fields_set)},)
     if _is_ours(kind) and hasattr(part, "agen"):

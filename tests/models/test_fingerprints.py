@@ -85,6 +85,7 @@ CARRIERS = {
     "notebook global": in_a_notebook,
     "notebook class": lambda n: in_a_notebook(n, "class agent: answer = VALUE"),
     "settings": lambda n: closing_over(LLMConfig(max_tokens=n)),
+    "price": lambda n: closing_over(LLMConfig(price={"input": 9, "output": 9, "cached_input": n})),
     "model": lambda n: closing_over(FakeLLM([(match_any(), respond_with(str(n)))])),
 }
 
@@ -125,10 +126,10 @@ def test_keys_are_those_that_earlier_releases_stored(tmp_path, monkeypatch):
         parts.Stateless(),
         partial(parts.plain, n=2),
         (parts.Model, (LLMConfig(model_name="m"),), {}),
-        FakeLLM([(match_any(), respond_with("4"))]).rules,
+        (parts.Model, (), {"config": LLMConfig(price={"input": 1, "output": 2}, options={"stop": ["a"]})}),
     ]
     assert " ".join(fingerprint(thing)[:8] for thing in things) == (
-        "006660f6 5527e51d 2d8edd3c 11187258 10ff35d1 8602a098 f5ade1cd f925f064 336a06db"
+        "006660f6 5527e51d 2d8edd3c 11187258 10ff35d1 8602a098 f5ade1cd 30c62e03 93f0732a"
     )
 
 
