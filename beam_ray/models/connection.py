@@ -18,6 +18,7 @@ class Connection:
             # Concurrency has its limit elsewhere. Idle connections go before uvicorn's and llama.cpp's 5 s are up.
             limits=httpx2.Limits(max_connections=0, keepalive_expiry=4),
             follow_redirects=False,  # they would take secret headers to another host
+            # This jar is slow, and one too many: the SDK's aiohttp session has its own, which it lets nobody replace.
             cookies=CookieJar(DefaultCookiePolicy(allowed_domains=())),
         )
         # The stand-in keeps the SDK from reading OPENAI_API_KEY.

@@ -158,7 +158,7 @@ def read_secret(variable: str) -> SecretStr:
 
 @lru_cache(maxsize=256)
 def _clients_for(base_url: str, secrets: tuple[tuple[str, SecretStr], ...]) -> PerLoop[Connection]:
-    """Models at one endpoint and with one key share their connections."""
+    """Models at one endpoint and with one key share their connections and the server's cookies, and no others do."""
     return PerLoop(partial(_connect, base_url, dict(secrets)), methodcaller("close"))
 
 

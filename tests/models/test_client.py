@@ -217,11 +217,16 @@ def test_a_redirect_is_not_followed(endpoint):
     assert not elsewhere.requests
 
 
-def test_a_cookie_is_not_sent_back(endpoint):
-    endpoint.respond = lambda body: web.json_response(endpoint.completion(body, "1"), headers={"Set-Cookie": "a=b"})
-    llm = LLMRegistry.get("m", base_url=endpoint.url)
-    assert llm.gen(HELLO) == llm.gen(HELLO) == "1"
-    assert "Cookie" not in endpoint.headers[1]
+def test_a_cookie_never_goes_out_with_another_key(endpoint, monkeypatch):
+    def respond(body):
+        return web.json_response(endpoint.completion(body, "1"), headers={"Set-Cookie": f"of={body['model']}"})
+
+    endpoint.respond, url = respond, endpoint.url.replace("127.0.0.1", "localhost")  # a bare address gets no cookie
+    monkeypatch.setenv("TENANT", "blue")
+    keys = {"a": {"api_key": "a"}, "b": {"api_key": "b"}, "c": {"api_key": "b", "headers_env": {"X-Key": "TENANT"}}}
+    for model, settings in [*keys.items(), ("d", {})] * 2:
+        LLMRegistry.get(model, base_url=url, **settings).gen(HELLO)
+        assert endpoint.headers[-1].get("Cookie") in (None, f"of={model}")
 
 
 def test_openais_own_address_gets_its_key_and_project(endpoint, monkeypatch):
