@@ -70,9 +70,9 @@ def compare(
             evaluator = Evaluator(driver, pair.space(settings), cases, settings, budget)
             run_sync(watched(_measure(evaluator), driver, progress, lambda s: by_budget(s._replace(phase="comparing"))))
             result = _result(evaluator) | bill_of(run_sync(driver.status()))
-        workspace.make_way(repr(result))
+        previous = workspace.make_way(repr(result))
         write_json(folder / "comparison.json", result)
-    return result
+    return result | {"previous": str(previous)} if previous else result
 
 
 async def _measure(evaluator: Evaluator) -> None:

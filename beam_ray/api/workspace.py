@@ -14,9 +14,9 @@ from beam_ray.utils.files import locked, replacing
 
 
 class Workspace:
-    def __init__(self, folder: Path, results: Sequence[Path]) -> None:
+    def __init__(self, folder: Path, results: Sequence[Path], note: str = "signature") -> None:
         self.folder, self._results = folder, results
-        self.store, self._note = folder / "replies.sqlite", folder / "signature"
+        self.store, self._note = folder / "replies.sqlite", folder / note
         self._signature: str | None = None
 
     def make_way(self, signature: str) -> Path | None:

@@ -54,4 +54,6 @@ def summary_of(result: dict[str, Any]) -> list[str]:
         f"The comparison spent {money(result['spent_tokens'], result['spent_usd'])}.",
         *presumed_note(result["presumed_tokens"], result["presumed_usd"]),
     ]
+    if previous := result.get("previous"):
+        lines.append(f"Note: the earlier comparison was moved to {previous}.")
     return lines + ([f"Note: {failed_runs(result['failures'])}"] if result["failures"] else [])

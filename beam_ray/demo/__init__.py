@@ -14,10 +14,11 @@ INTRODUCTION = (
     "Two clerks each know one fact about an order, a historian rambles, and three accountants work out the total."
 )
 CASES, BUDGET = 200, 4_000_000
+INPUTS = "demo-team.yaml", "demo-orders.jsonl"
 
 
 def write_inputs(out: Path) -> tuple[Path, Path]:
-    team, data = out / "demo-team.yaml", out / "demo-orders.jsonl"
+    team, data = (out / name for name in INPUTS)
     with replacing(team) as file:
         file.write((files(__name__) / "team.yaml").read_text())
     with replacing(data) as file:

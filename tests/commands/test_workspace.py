@@ -2,8 +2,10 @@
 
 import pytest
 
-import beam_ray
+import beam_ray.demo
 from beam_ray.api.workspace import claim
+from beam_ray.cli.compare import summary_of
+from beam_ray.cli.demo import demo
 
 
 def test_a_rerun_keeps_whichever_result_was_edited(project):
@@ -23,9 +25,21 @@ def test_a_rerun_keeps_whichever_result_was_edited(project):
 def test_a_rerun_keeps_an_edited_comparison(project):
     project.write_data(10)
     for _ in range(2):
-        beam_ray.compare(project.team, project.team, project.data, out=project.out, runtime="local")
+        result = beam_ray.compare(project.team, project.team, project.data, out=project.out, runtime="local")
         (project.out / "comparison.json").write_text("mine")
     assert (project.out / "store/previous/1/comparison.json").read_text() == "mine"
+    assert f"moved to {project.out / 'store/previous/1'}" in summary_of(result)[-1]
+
+
+def test_the_demo_keeps_its_edited_inputs_and_says_where(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(beam_ray.demo, "CASES", 4)
+    for _ in range(2):
+        demo(tmp_path, "local")
+    assert not (tmp_path / "store/previous").exists()
+    (tmp_path / "demo-team.yaml").write_text("mine")
+    demo(tmp_path, "local")
+    assert (tmp_path / "store/previous/1/demo-team.yaml").read_text() == "mine"
+    assert f"moved to {tmp_path / 'store/previous/1'}" in capsys.readouterr().out
 
 
 def publish(folder, write):

@@ -77,7 +77,8 @@ def optimize_graph(
         masks = {name: name not in finding.plan.skipped for name in program.app.nodes}
         plan = SkipPlan(masks, _by_node(program, finding, report))
         refuse_to_forget(folder, report)
-        workspace.make_way(digest(program.app.identity, examples.signature, chosen, masks))
+        if previous := workspace.make_way(digest(program.app.identity, examples.signature, chosen, masks)):
+            plan.report["warnings"].append(f"The folder's earlier result was moved to {previous}.")
         plan.save(folder / "plan.json")
         write_json(folder / "report.json", plan.report)
         write_page(plan.report, folder / "report.html")
