@@ -11,6 +11,7 @@ from beam_ray.core.messages import Request
 from beam_ray.core.plan import Plan
 from beam_ray.core.usage import Cost, Usage
 from beam_ray.data.cases import Case
+from beam_ray.models.extended import CAPS
 from beam_ray.models.prices import most_usage
 from beam_ray.programs.team.node import AgentNode
 from beam_ray.programs.team.team import Team
@@ -32,6 +33,7 @@ class Estimate(NamedTuple):
     typical: Cost
     longest: Cost  # if every reply ran to max_tokens
     budget: Cost  # enough for the whole command, unless calls have to be repeated
+    thinking: Cost  # the part of `budget` that only a model which thinks can use
     functions: list[str]  # agents that only `budget` counts, at their max_tokens: only running them would tell more
 
 
@@ -50,7 +52,7 @@ def estimate(team: Team, plan: Plan, rows: Rows, passes: int = 1) -> Estimate:
         writer = max((call.node for call in calls), key=lambda node: node.settings.max_tokens)
         calls += [_judgement(judge, [writer])] if is_labelled else [_judgement(judge, [writer, writer])] * 2
 
-    typical, longest, most, reserved = [], [], [], []
+    typical, longest, most, reserved, thinking = [], [], [], [], []
     for node, reads, request in calls:
         price, cap, caps = node.price, node.settings.max_tokens, [each.settings.max_tokens for each in reads]
         requests = list(map(request, sample))
@@ -62,8 +64,12 @@ def estimate(team: Team, plan: Plan, rows: Rows, passes: int = 1) -> Estimate:
         heard = sum(caps) + HEADING * len(caps)
         prompt = round(weight * fmean(most_usage(each, node.settings).input for each in requests))
         most.append(_most(node, Usage(prompt + heard, cap)))
-        prompt = most_usage(request(largest), node.settings).input
-        reserved.append(_most(node, Usage(prompt + BYTES_PER_TOKEN * heard, cap)))
+        bound = most_usage(request(largest), node.settings, node.endpoint)
+        reserved.append(_most(node, Usage(bound.input + BYTES_PER_TOKEN * heard, cap)))
+        uncapped = bound.output - cap
+        thinking.append(_most(node, Usage(0, uncapped)))
+        if node.provider().may_extend:  # at worst, a call is made again with each higher cap
+            thinking += [_most(node, Usage(prompt + heard, higher + uncapped)) for higher in CAPS]
 
     runs = rows.count
     if passes > 1:
@@ -74,7 +80,8 @@ def estimate(team: Team, plan: Plan, rows: Rows, passes: int = 1) -> Estimate:
         len(calls) * rows.count,
         _total(typical, rows.count),
         _total(longest, rows.count),
-        _total(most, runs).plus(_total(reserved, 1)),  # the last row's reservations need room too
+        _total(most + thinking, runs).plus(_total(reserved, 1)),  # the last row's reservations need room too
+        _total(thinking, runs),
         functions,
     )
 

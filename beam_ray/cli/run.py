@@ -12,6 +12,7 @@ from typer import Exit, Option
 from beam_ray.cli import options as o
 from beam_ray.cli.terminal import complain, presumed_note, progress_display, say
 from beam_ray.core.errors import BeamRayError, InputError
+from beam_ray.core.usage import Cost
 
 if TYPE_CHECKING:
     from beam_ray.api.estimate import Estimate
@@ -120,6 +121,12 @@ def summary_of_estimate(estimate: Estimate) -> list[str]:
         f"If every reply ran to max_tokens, it would be about {money(longest.tokens, longest.dollars)}.",
         f"This budget is enough even then: --budget-tokens {budget.tokens}{in_dollars}. Only what is used is paid for.",
     ]
+    if (thinking := estimate.thinking).tokens:
+        rest = Cost(budget.tokens - thinking.tokens, budget.usd - thinking.usd)
+        lines.append(
+            "That leaves room for a reasoning model to think beyond its cap. For models that do not think, "
+            f"{money(rest.tokens, rest.dollars)} is enough."
+        )
     if estimate.functions:
         lines.append(
             f"What {', '.join(estimate.functions)} may spend is in the budget alone, at llm.max_tokens for a call. "

@@ -32,7 +32,7 @@ class Budgeted:
 
     async def _pay(self, request: Request, context: Context) -> Reply:
         provider = self._provider
-        bound = provider.most(request) if provider.most else most_usage(request, provider.settings)
+        bound = provider.most(request) if provider.most else most_usage(request, provider.settings, provider.endpoint)
         if self._floor.input or self._floor.output:
             bound = Usage(max(bound.input, self._floor.input), max(bound.output, self._floor.output))
         # Most functions are free. The ledger stops at one that is not and has no price.

@@ -52,5 +52,10 @@ class Provider:
     def price(self) -> Price:
         return price_of(self.settings, self.endpoint)
 
+    @property
+    def may_extend(self) -> bool:
+        """Whether its cap is raised when its thinking needs more."""
+        return self.takes_max_tokens and "max_tokens" not in self.settings.model_fields_set
+
     async def complete(self, request: Request, context: Context) -> Reply:
         return await self.attempt(request)

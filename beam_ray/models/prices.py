@@ -19,11 +19,12 @@ from beam_ray.models.config import LLMConfig
 # A chat template adds markers around each message, and some add a preamble of their own.
 TOKENS_PER_MESSAGE, TOKENS_PER_REQUEST = 8, 100
 # xAI's max_tokens caps only the answer, at every host. Nothing bounds the thinking, so this is an allowance.
-_THINKS_PAST_THE_CAP, UNCAPPED_THINKING = re.compile(r"grok(?!.*non-reasoning)", re.IGNORECASE), 64_000
+UNCAPPED_THINKING = 64_000
+_XAI = re.compile(r"grok|^x-?ai/|://([\w.-]+\.)?x\.ai([:/]|$)", re.IGNORECASE)  # a model's name, or an address
 PERIOD = 1800  # seconds; peak hours begin and end on the half hour
 
 
-def most_usage(request: Request, config: LLMConfig) -> Usage:
+def most_usage(request: Request, config: LLMConfig, endpoint: str = "") -> Usage:
     """An upper bound on the tokens read and written: no tokenizer makes more than one token of a byte."""
     if request.state is None:
         texts = [value for message in request.messages for name, value in message.items() if name != "role"]
@@ -31,7 +32,10 @@ def most_usage(request: Request, config: LLMConfig) -> Usage:
         texts = list(request.state.values())
     read = sum([len(str(text).encode(errors="surrogatepass")) + TOKENS_PER_MESSAGE for text in texts])
     read += TOKENS_PER_REQUEST + len(str(config.options | request.options).encode())
-    thinking = UNCAPPED_THINKING if _THINKS_PAST_THE_CAP.search(config.model_name or "") else 0
+    name = config.model_name or ""
+    thinking = UNCAPPED_THINKING * bool(
+        "non-reasoning" not in name and _XAI.search(f"{name} {endpoint or config.base_url}")
+    )
     return Usage(read, (request.max_tokens or config.max_tokens) + thinking)
 
 

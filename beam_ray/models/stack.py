@@ -38,7 +38,7 @@ class Stack:
         if self.ledger.budget.usd and provider.price.known:
             self.ledger.price_earlier_tokens(max(provider.price.dearest[0][1][:5]))
         paid: Model = budgeted or Budgeted(provider, self.ledger)
-        if provider.takes_max_tokens and "max_tokens" not in provider.settings.model_fields_set:
+        if provider.may_extend:
             paid = Extended(paid)
         if not self.store:
             return Retried(Limited(paid, limiter), provider, self._answering)

@@ -1,11 +1,17 @@
 """A run's budget holds against what providers really bill, and `check` asks what a team will."""
 
 import json
+import re
 
 import pytest
 
-from beam_ray import AgentGraph, BEAMConfig, CallFailed, EndpointError, run
+from beam_ray import AgentGraph, BEAMConfig, CallFailed, EndpointError, LLMConfig, run
 from beam_ray.api.check import probe_models
+from beam_ray.api.estimate import estimate
+from beam_ray.api.inputs import Rows
+from beam_ray.cli.run import summary_of_estimate
+from beam_ray.core.messages import Request
+from beam_ray.models.prices import most_usage
 from beam_ray.programs.team.storage import load_team, save_team
 from beam_ray.programs.team.team import Team
 from tests.endpoint import error
@@ -28,6 +34,22 @@ def test_thinking_that_max_tokens_does_not_cap_stays_within_the_budget(endpoint,
     endpoint.respond, endpoint.latency = respond, 0.1
     summary = answer_rows(solo(endpoint, "grok-4.5"), tmp_path, 100, budget_tokens=1_000_000)
     assert 900_000 < summary.spent.tokens == 100 + 25_000 * (endpoint.calls - 1) <= 1_000_000
+
+
+@pytest.mark.parametrize(
+    ("model", "url", "is_capped"),
+    [
+        ("latest", "https://api.x.ai/v1", False),
+        ("latest", "https://eu-west-1.api.x.ai", False),
+        ("x-ai/latest", "https://openrouter.ai/api/v1", False),
+        ("grok-4-non-reasoning", "https://api.x.ai/v1", True),
+        ("latest", "https://api.minimax.ai/v1", True),
+    ],
+)
+def test_xai_is_known_by_its_host_as_well_as_by_name(model, url, is_capped):
+    named, at_home = LLMConfig(model_name=model), LLMConfig(model_name=model, base_url=url)
+    for usage in most_usage(Request([]), named, url), most_usage(Request([]), at_home):
+        assert (usage.output == named.max_tokens) == is_capped
 
 
 def test_the_ledger_has_the_caches_prices(endpoint, tmp_path):
@@ -70,6 +92,17 @@ def test_a_reasoning_model_works_under_the_defaults_and_is_paid_for_once(endpoin
         rows = map(json.loads, (tmp_path / "answers.jsonl").read_text().splitlines())
         assert [row["output"] for row in rows] == ["The answer is 42"] * 300
         assert summary.spent.tokens == endpoint.tokens and endpoint.calls <= 300 + 64 + 1
+
+
+@pytest.mark.parametrize("unit", ["tokens", "usd"])
+@pytest.mark.parametrize(("model", "settings"), [("m", {}), ("grok-4.5", {"max_tokens": 31_000})])
+def test_a_dry_runs_budget_has_room_for_thinking(endpoint, tmp_path, model, settings, unit):
+    config = solo(endpoint, model, price={"input": 1, "output": 4}, **settings)
+    endpoint.respond, team = thinker(endpoint, 30_000), Team.build(config)
+    said = str(summary_of_estimate(estimate(team, team.base, Rows(team, [{"task": "q"}] * 5, None, None))))
+    budget = {f"budget_{unit}": float(re.search(rf"--budget-{unit} ([\d.]*\d)", said)[1])}
+    assert answer_rows(config, tmp_path, 5, **budget).failed == 0
+    assert "do not think" in said
 
 
 def test_a_saved_team_keeps_its_room_to_think_and_a_stated_cap_holds(endpoint, tmp_path):
