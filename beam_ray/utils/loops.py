@@ -9,12 +9,14 @@ import functools
 import os
 import threading
 import weakref
-from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
+
+_watchers = contextvars.ContextVar[tuple[list[Future[Any]], ...]]("watchers", default=())
 
 
 @functools.cache
@@ -65,7 +67,29 @@ def run_sync(work: Coroutine[Any, Any, T]) -> T:
 
 
 async def in_thread(function: Callable[..., T], *args: Any) -> T:
-    return await asyncio.get_running_loop().run_in_executor(_threads(), contextvars.copy_context().run, function, *args)
+    return await from_thread(_threads().submit(contextvars.copy_context().run, function, *args))
+
+
+async def from_thread(call: Future[T]) -> T:
+    """Wait for another thread's call. If the wait is cancelled, a call that has begun runs on."""
+    try:
+        return await asyncio.wrap_future(call)
+    except asyncio.CancelledError:
+        if not call.cancel():
+            for calls in _watchers.get():
+                calls.append(call)
+        raise
+
+
+@contextmanager
+def abandoned_calls() -> Iterator[list[Future[Any]]]:
+    """A list that gets the calls which this block, or a task that it starts, leaves running in a thread."""
+    calls: list[Future[Any]] = []
+    token = _watchers.set((*_watchers.get(), calls))
+    try:
+        yield calls
+    finally:
+        _watchers.reset(token)
 
 
 async def gather(*works: Awaitable[T]) -> list[T]:

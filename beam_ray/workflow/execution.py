@@ -14,13 +14,13 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from beam_ray.core.errors import BeamRayError, BudgetExhausted, EndpointError, InputError
+from beam_ray.utils.loops import abandoned_calls
 from beam_ray.workflow.actions import Action, StepAttempt, StepHandler
 from beam_ray.workflow.blocks import Block, Branch, Continue, Parallel, Sequence, Step, Stop, walk
 from beam_ray.workflow.context import MissingValue, Ref, UnreadableReply, WorkflowContext
 from beam_ray.workflow.dag import Dag, Named
 from beam_ray.workflow.log import ExecutionLog, StepCallback, StepLog, StepStatus, WorkflowFailed, WorkflowResult
 from beam_ray.workflow.schema import Schema
-from beam_ray.workflow.threads import abandoned_calls, has_failed
 
 NOT_RETRYABLE = (EndpointError, BudgetExhausted, InputError)
 NOT_STOPPED = (
@@ -210,7 +210,7 @@ class Execution:
                     raise
                 await self._report(entry, "retrying")
                 await asyncio.sleep(step.backoff)
-                if not all(map(has_failed, abandoned)):
+                if not all(call.done() and call.exception() for call in abandoned):
                     entry.error = f"{_described(error)}. {NOT_STOPPED}"
                     raise
 

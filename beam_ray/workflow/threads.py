@@ -7,39 +7,31 @@ that blocks, and could leave a lock held.
 
 from __future__ import annotations
 
-import asyncio
 import contextvars
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any
 
+from beam_ray.utils.loops import from_thread
+
 IDLE_SECONDS = 30
 GRACE_SECONDS = 0.0002  # a step that ends this soon is waited for in place, which is cheaper than waking the loop
 
-Outcome = Future[tuple[Any, BaseException | None]]
-Inbox = SimpleQueue[tuple[Callable[[], Any], Outcome]]
+Inbox = SimpleQueue[tuple[Callable[[], Any], Future[Any]]]
 
 _idle: list[Inbox] = []  # of threads with nothing to do
-_watchers: contextvars.ContextVar[tuple[list[Outcome], ...]] = contextvars.ContextVar("watchers", default=())
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)
 
 
-@contextmanager
-def abandoned_calls() -> Iterator[list[Outcome]]:
-    """A list that gets the calls left running within the block, those of nested workflows included."""
-    calls: list[Outcome] = []
-    token = _watchers.set((*_watchers.get(), calls))
-    try:
-        yield calls
-    finally:
-        _watchers.reset(token)
+class _Raised(Exception):
+    """Carries a step's exception. An asyncio future refuses some, such as StopIteration, and replaces others."""
 
 
 async def in_own_thread(function: Callable[[], Any]) -> Any:
@@ -48,24 +40,15 @@ async def in_own_thread(function: Callable[[], Any]) -> Any:
     except IndexError:
         inbox = SimpleQueue()
         threading.Thread(target=_serve, args=[inbox], name="beam-ray step", daemon=True).start()
-    outcome: Outcome = Future()
-    inbox.put((partial(contextvars.copy_context().run, function), outcome))
-    with suppress(TimeoutError):
-        outcome.result(GRACE_SECONDS)
+    call: Future[Any] = Future()
+    inbox.put((partial(contextvars.copy_context().run, function), call))
     try:
-        value, error = outcome.result() if outcome.done() else await asyncio.wrap_future(outcome)
-    except asyncio.CancelledError:
-        if not outcome.cancel():  # it has begun
-            for calls in _watchers.get():
-                calls.append(outcome)
-        raise
-    if error is not None:
-        raise error
-    return value
-
-
-def has_failed(call: Outcome) -> bool:
-    return call.done() and call.result()[1] is not None
+        with suppress(TimeoutError):
+            return call.result(GRACE_SECONDS)
+        return await from_thread(call)
+    except _Raised as raised:
+        (error,) = raised.args
+    raise error
 
 
 def _serve(inbox: Inbox) -> None:
@@ -78,9 +61,9 @@ def _serve(inbox: Inbox) -> None:
                 return _idle.remove(inbox)
 
 
-def _run(function: Callable[[], Any], outcome: Outcome) -> None:
-    if outcome.set_running_or_notify_cancel():
+def _run(function: Callable[[], Any], call: Future[Any]) -> None:
+    if call.set_running_or_notify_cancel():
         try:
-            outcome.set_result((function(), None))
+            call.set_result(function())
         except BaseException as error:
-            outcome.set_result((None, error))
+            call.set_exception(_Raised(error))

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from beam_ray import InputError
+from beam_ray import AgentNode, InputError
 from beam_ray.workflow import Continue, Stop, Workflow, WorkflowFailed, branch, parallel, ref, sequence, step
 from tests.waiting import until
 
@@ -179,16 +179,16 @@ def test_a_timeout_stops_the_wait_for_a_step_that_blocks(runtime):
     assert "timeout of 0.05 s" in failure.log.steps["a"].error
 
 
-@pytest.mark.parametrize("is_nested", [False, True])
-def test_a_sync_step_that_may_yet_complete_is_not_run_again(is_nested):
+@pytest.mark.parametrize("kind", ["function", "workflow", "agent"])
+def test_a_sync_step_that_may_yet_complete_is_not_run_again(kind):
     release, begun, charges = threading.Event(), [], []
 
-    def charge():
+    def charge(state=None, task=None):
         begun.append(True)
         charges.append(release.wait())
 
-    handler = Workflow("inner", parallel(step("b", charge))) if is_nested else charge
-    failure = failure_of(step("a", handler, timeout=0.2, retries=2, retry_backoff=0))
+    handlers = {"workflow": Workflow("inner", parallel(step("b", charge))), "agent": AgentNode(execute_fn=charge)}
+    failure = failure_of(step("a", handlers.get(kind, charge), {"task": "t"}, timeout=0.2, retries=2, retry_backoff=0))
     release.set()
     until(lambda: charges)
     assert (begun, charges) == ([True], [True])
