@@ -77,7 +77,10 @@ def test_one_of_two_twins_stays_and_a_second_search_is_free(tmp_path):
     assert plan.report["spent_tokens"] == shop.tokens and not saver.storage
     assert SkipPlan.load(tmp_path / "plan.json") == plan
     shop.tokens = 0  # as in a new process: what a node closes over is part of the graph's identity
-    assert optimize_graph(app, ROWS, "number", out=tmp_path, **LENIENT).masks == plan.masks and shop.tokens == 0
+    (tmp_path / "plan.json").write_text("edited")
+    again = optimize_graph(app, ROWS, "number", out=tmp_path, **LENIENT)
+    assert again.masks == plan.masks and shop.tokens == 0
+    assert f"moved to {tmp_path / 'store/previous/1'}" in str(again)
 
 
 def test_a_plan_that_crashes_on_one_case_is_never_adopted():
