@@ -150,4 +150,5 @@ def _was_truncated(messages: Messages, usage: Usage) -> bool:
     texts = [content for message in messages if isinstance(content := message.get("content"), str)]
     if usage.input < MIN_CONTEXT_WINDOW or sum(map(len, texts)) < 5 * read:
         return False
-    return sum(len(_WORD.findall(text)) for text in texts) > 2 * read
+    is_a_window = (usage.input + 1) % 2048 <= 1  # a round count, or one less, needs no margin
+    return sum(len(_WORD.findall(text)) for text in texts) > (1 if is_a_window else 2) * read

@@ -6,20 +6,21 @@ A high cap for all would leave small budgets unusable, since each call reserves 
 from __future__ import annotations
 
 import asyncio
+from collections import Counter
 
 from beam_ray.core.errors import CallFailed, OutOfTokens, TryAgain
 from beam_ray.core.messages import Reply, Request
 from beam_ray.models.model import Context, Model
 
 CAPS = 4000, 16_000, 32_000
-MAX_FUTILE_TRIES = 3  # in a row, after which the cap is not raised until the model answers again
+MAX_FUTILE_TOKENS = 64_000  # at one cap, after which that cap is not tried until the model answers again
 
 
 class Extended:
     def __init__(self, inner: Model) -> None:
         self._inner = inner
         self._cap = 0  # the highest that a reply has needed; 0 is the default
-        self._futile, self._first_try = 0, asyncio.Lock()
+        self._futile, self._first_try = Counter[int](), asyncio.Lock()
 
     async def complete(self, request: Request, context: Context) -> Reply:
         if request.max_tokens:
@@ -39,9 +40,10 @@ class Extended:
         self, request: Request, context: Context, failed_at: int, outcome: Reply | CallFailed
     ) -> Reply | CallFailed:
         for cap in CAPS:
-            if cap > failed_at and cap >= self._cap and _needs_room(outcome) and self._futile < MAX_FUTILE_TRIES:
+            if cap > failed_at and cap >= self._cap and _needs_room(outcome) and self._futile[cap] < MAX_FUTILE_TOKENS:
                 outcome = await self._attempt(request, context, cap)
-        self._futile += isinstance(outcome, CallFailed) or _needs_room(outcome)
+                if isinstance(outcome, CallFailed) or _needs_room(outcome):
+                    self._futile[cap] += cap
         return outcome
 
     async def _attempt(self, request: Request, context: Context, cap: int) -> Reply | CallFailed:
@@ -52,7 +54,8 @@ class Extended:
         except CallFailed as error:
             return error
         if not _needs_room(reply):
-            self._cap, self._futile = max(self._cap, cap), 0
+            self._cap = max(self._cap, cap)
+            self._futile.clear()
         return reply
 
 

@@ -14,7 +14,7 @@ from beam_ray.core.messages import Request
 from beam_ray.models.prices import most_usage
 from beam_ray.programs.team.storage import load_team, save_team
 from beam_ray.programs.team.team import Team
-from tests.endpoint import error
+from tests.endpoint import error, prompt_of
 
 
 def solo(endpoint, model="m", **settings):
@@ -120,6 +120,12 @@ def test_a_model_that_never_stops_thinking_is_soon_given_up(endpoint, tmp_path):
     with pytest.raises(EndpointError, match="before any answer"):
         answer_rows(solo(endpoint), tmp_path, 1000, budget_tokens=10**8)
     assert endpoint.calls <= 200 and endpoint.tokens < 400_000
+
+
+def test_a_few_rows_that_no_cap_helps_do_not_cost_the_others_their_room(endpoint, tmp_path):
+    hard, easy = thinker(endpoint, 10**6), thinker(endpoint, 2500)
+    endpoint.respond = lambda body: (hard if re.search(r"\bq\d\b", prompt_of(body)) else easy)(body)
+    assert answer_rows(solo(endpoint), tmp_path, 30, budget_tokens=10**8).failed == 10
 
 
 def test_an_ordinary_model_keeps_the_default_cap_and_fits_a_small_budget(endpoint, tmp_path):

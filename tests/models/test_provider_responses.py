@@ -174,7 +174,9 @@ PROSE, CHINESE = "The parcel was sent on Monday, and is late. " * 4500, "包裹�
 
 
 @pytest.mark.parametrize(
-    ("prompt", "read"), [(PROSE, 4096), (PROSE[:24_000], 2050), (CHINESE, 4096)], ids=["long", "halved", "Chinese"]
+    ("prompt", "read"),
+    [(PROSE, 4096), (PROSE[:24_000], 2050), (PROSE[:24_000], 4096), (CHINESE, 4096)],
+    ids=["long", "halved", "a quarter", "Chinese"],
 )
 def test_a_prompt_that_the_server_cut_in_silence_fails_and_is_billed(server, prompt, read):
     with pytest.raises(CallFailed, match=f"too long.*read only {read:,}") as caught:
