@@ -188,7 +188,10 @@ def _metered(request: Body) -> bytes | None:
     options = request.get("stream_options") or {}
     if request.get("stream") is not True or not isinstance(options, dict) or options.get("include_usage"):
         return None
-    return json.dumps(request | {"stream_options": options | {"include_usage": True}}).encode()
+    try:
+        return json.dumps(request | {"stream_options": options | {"include_usage": True}}, allow_nan=False).encode()
+    except (ValueError, RecursionError):
+        return None  # a number such as 1e999 would not be written as it came
 
 
 def _without_keys(piece: bytes, upstream: Upstream) -> bytes:

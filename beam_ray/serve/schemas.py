@@ -16,7 +16,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
-from beam_ray.core.errors import InputError
 from beam_ray.workflow.schema import Schema
 
 MAX_SECONDS = 3  # for one check, which usually takes milliseconds
@@ -59,7 +58,7 @@ def check_lines() -> None:
             schema = Schema(source, "reply")
             if reply is not None:
                 schema.check(json.loads(reply))
-        except (InputError, ValueError, RecursionError) as error:
+        except Exception as error:  # a schema that passes its own check can still make jsonschema raise anything
             problem = str(error)
         faulthandler.cancel_dump_traceback_later()
         print(json.dumps(problem), flush=True)

@@ -48,11 +48,12 @@ def status_on(connection):
     [
         ("POST", CHAT, "application/json", b'{ "model":"m",  "x": 1.10, "x": "\\u00e9\xc3\xa9" }'),
         ("POST", CHAT, "application/json", b'{"model": ["not", "a name"], "stream": true, "stream_options": 3}'),
+        ("POST", CHAT, "application/json", b'{"model": "m", "stream": true, "x": 1e999}'),
         ("POST", MESSAGES + "/count_tokens?beta=true", "application/json", b"{ not JSON"),
         ("POST", "/v1/audio/transcriptions", "multipart/form-data; boundary=b", b"--b\r\n\xff\x00" * 1_000_000),
         ("DELETE", "/v1/models/org%2Fname:tag?a=%20&a=2", None, b""),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_bytes_pass_untouched_both_ways(start, provider, tmp_path, method, target, kind, body):
     reply = b'{"b":1.0,   "a": null}\xff'
