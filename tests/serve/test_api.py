@@ -5,7 +5,6 @@ import operator
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from functools import reduce
 
 import anthropic
@@ -34,22 +33,33 @@ ASK = {"model": "gpt-4o", "messages": [{"role": "user", "content": "What is 6 x 
 ASKS = {CHAT: ASK, "/v1/responses": {"input": "What is 6 x 7?"}, "/v1/messages": ASK | {"max_tokens": 1024}}
 
 
+@pytest.fixture(scope="module")
+def server():
+    """One for all tests, since each takes a while to stop. It answers with whichever `app` it was last given."""
+
+    async def current(scope, receive, send):
+        await server.app(scope, receive, send)
+
+    server = uvicorn.Server(uvicorn.Config(current, log_config=None, lifespan="off"))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        server.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        (thread := threading.Thread(target=server.run, args=([listener],))).start()
+        yield server
+        server.should_exit = True
+        thread.join()
+
+
 @pytest.fixture
-def start(write_team):
-    """Returns an HTTP client of a new server."""
-    with ExitStack() as stack:
+def start(server, write_team):
+    """Serves a team anew, and returns an HTTP client."""
+    with httpx.Client(base_url=server.url, timeout=60, trust_env=False, verify=False) as http:
 
         def start(team=None, sharing=1, **options):
             settings = ServeSettings.of({"team": team or write_team()} | options)
             service = Service(load_team(settings.team), "v1", Stack())
             service.share_endpoints(sharing)
-            server = uvicorn.Server(uvicorn.Config(api.TeamAPI(settings, service), log_config=None, lifespan="off"))
-            listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-            (thread := threading.Thread(target=server.run, args=([listener],))).start()
-            stack.callback(thread.join)
-            stack.callback(setattr, server, "should_exit", True)
-            url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-            return stack.enter_context(httpx.Client(base_url=url, timeout=60, trust_env=False, verify=False))
+            server.app = api.TeamAPI(settings, service)
+            return http
 
         yield start
 
@@ -158,6 +168,7 @@ def test_a_team_that_writes_json_is_held_to_the_clients_schema(start, endpoint, 
         assert http.post(CHAT, json=ASK).is_success
         assert "to check" in refusal(endless.result(), 400)["message"]
     assert ask({"pattern": "^a+!$"}).is_success
+    assert "to check" not in refusal(ask({"$ref": "#/title", "title": "no schema"}), 400)["message"]
 
 
 @pytest.mark.parametrize("path", ASKS)

@@ -77,7 +77,8 @@ class TestTheCommand:
     """One server for all of these, in order: the last stops it."""
 
     @pytest.fixture(scope="class")
-    def started(self, tmp_path_factory):
+    @classmethod
+    def started(cls, tmp_path_factory):
         folder, metrics = tmp_path_factory.mktemp("serve"), free_port()
         keys = {"MODEL_KEY": MODEL_KEY, "BEAM_RAY_API_KEY": CLIENT_KEY, "RAY_AUTH_TOKEN": RAY_TOKEN}
         keys["RAY_metrics_report_interval_ms"] = "500"
