@@ -43,7 +43,7 @@ def wheel(tmp_path_factory):
 def test_the_wheel_holds_one_typed_package(wheel):
     names = zipfile.ZipFile(wheel).namelist()
     assert {name.partition("/")[0] for name in names if ".dist-info" not in name} == {"beam_ray"}
-    assert {"beam_ray/py.typed", "beam_ray/actors/driver.py"} <= set(names)
+    assert {"beam_ray/py.typed", "beam_ray/actors/driver.py", "beam_ray/utils/llm_config_v1.salt"} <= set(names)
 
 
 def test_a_clone_without_symlinks_builds_the_same_wheel(wheel, tmp_path):

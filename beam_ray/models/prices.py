@@ -33,9 +33,8 @@ def most_usage(request: Request, config: LLMConfig, endpoint: str = "") -> Usage
     read = sum([len(str(text).encode(errors="surrogatepass")) + TOKENS_PER_MESSAGE for text in texts])
     read += TOKENS_PER_REQUEST + len(str(config.options | request.options).encode())
     name = config.model_name or ""
-    thinking = UNCAPPED_THINKING * bool(
-        "non-reasoning" not in name and _XAI.search(f"{name} {endpoint or config.base_url}")
-    )
+    is_xai = _XAI.search(f"{name} {endpoint or config.base_url}")
+    thinking = UNCAPPED_THINKING if is_xai and "non-reasoning" not in name else 0
     return Usage(read, (request.max_tokens or config.max_tokens) + thinking)
 
 
