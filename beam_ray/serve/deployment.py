@@ -32,7 +32,8 @@ from beam_ray.serve.rollout import Release, Rollout, Served
 from beam_ray.serve.settings import ServeSettings
 
 APPLICATION = "beam-ray"
-# Serve's own settings for throughput, less direct ingress, which would give each replica a port of its own.
+# Three of Serve's settings for throughput. Direct ingress would give each replica a port of its own,
+# which it binds without SO_REUSEADDR, so even a lone replica could not take ours again after a crash.
 _FAST = {
     "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
     "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0",
