@@ -9,6 +9,7 @@ from beam_ray.profiling.cache import LIFETIME
 from beam_ray.programs.app.config import RoleConfig
 
 MIN_SHARE, MAX_OF_A_KIND = 0.01, 3
+_CURES = {"tools": "Send the same tools in the same order.", "earlier": "Trim seldom, in blocks."}
 Figures = dict[str, Any]
 Idea = tuple[str, str, str, Sequence[Figures]]  # its kind, what to do, how or why, and the costs that it could remove
 
@@ -18,10 +19,7 @@ def advice(profile: Figures, configs: Mapping[str, RoleConfig]) -> list[Figures]
     found: list[Figures] = []
     ideas = [(None, idea) for idea in _for_cache(profile["cache"])]
     for role in profile["roles"]:
-        config = configs.get(role["name"], RoleConfig())
-        ideas += [
-            (role["name"], idea) for idea in (*_for_breaks(role), *(() if config.keep else _for_role(role, config)))
-        ]
+        ideas += [(role["name"], idea) for idea in _for_role(role, configs.get(role["name"], RoleConfig()))]
     for name, (kind, action, detail, costs) in ideas:
         usd = [cost["usd"] for cost in costs]
         saving: Figures = {"tokens": sum(cost["tokens"] for cost in costs), "usd": None if None in usd else sum(usd)}
@@ -36,54 +34,29 @@ def advice(profile: Figures, configs: Mapping[str, RoleConfig]) -> list[Figures]
 
 
 def _for_cache(cache: Figures) -> Iterator[Idea]:
-    now = (
-        "The log does not show whether it is" if cache["hit_rate"] is None else f"The log shows {cache['hit_rate']:.0%}"
-    )
-    why = f"{cache['possible_rate']:.0%} of the input could be read from it. {now}."
-    yield (
-        "cache",
-        "Use the provider's cache",
-        f"{why} Anthropic needs cache_control, and prompt_cache_key helps at OpenAI.",
-        [cache["missed"]],
-    )
-    why = f"These prefixes came again after more than {LIFETIME // 60} minutes."
-    yield (
-        "retention",
-        "Keep the cache for longer",
-        f"{why} See prompt_cache_retention, or cache_control's ttl.",
-        [cache["expired"]],
-    )
-
-
-def _for_breaks(role: Figures) -> Iterator[Idea]:
-    for found in role["breaks"]:
-        cure = "Move what changes to the end of the request."
-        if found["cause"].startswith(("tools", "earlier")):
-            cure = (
-                "Send the same tools in the same order."
-                if found["cause"].startswith("tools")
-                else "Trim seldom, in blocks."
-            )
-        yield (
-            "prefix",
-            f"Keep the prefix of {role['name']} the same",
-            f"It is broken by {found['cause']}. {cure}",
-            [found["saving"]],
-        )
+    why = f"{cache['possible_rate']:.0%} of the input could be read from it. "
+    if cache["hit_rate"] is None:
+        why += "The log does not show whether it is: OpenAI caches by itself, so your real bill may be this much lower."
+    else:
+        why += f"The log shows {cache['hit_rate']:.0%}. prompt_cache_key helps at OpenAI."
+    yield "cache", "Use the provider's cache", f"{why} Anthropic needs cache_control.", [cache["missed"]]
+    why = f"These prefixes came again after more than {LIFETIME // 60} minutes. "
+    why += "See prompt_cache_retention, or cache_control's ttl."
+    yield "retention", "Keep the cache for longer", why, [cache["expired"]]
 
 
 def _for_role(role: Figures, config: RoleConfig) -> Iterator[Idea]:
     name, parts, tools = role["name"], role["parts"], role["tools"]
+    for found in role["breaks"]:
+        cure = _CURES.get(found["cause"].split()[0], "Move what changes to the end of the request.")
+        why = f"It is broken by {found['cause']}. {cure}"
+        yield "prefix", f"Keep the prefix of {name} the same", why, [found["saving"]]
+    if config.keep:
+        return
     if role["usd"] is not None and role["usd_on"]:
         model = min(role["usd_on"], key=role["usd_on"].get)
-        saved = role | {"usd": role["usd"] - role["usd_on"][model]}
-        if saved["usd"] > 0:
-            yield (
-                "model",
-                f"Move {name} to {model}",
-                "If it answers as well, in as many tokens. A search with optimize tests that.",
-                [saved],
-            )
+        why = "If it answers as well, in as many tokens. `beam-ray compare` tests that."
+        yield "model", f"Move {name} to {model}", why, [role | {"usd": role["usd"] - role["usd_on"][model]}]
     else:
         why = "This is all that the role costs: a model at a fifth of the price saves four fifths of it."
         yield "model", f"Try a cheaper model for {name}", why, [role]
@@ -95,22 +68,13 @@ def _for_role(role: Figures, config: RoleConfig) -> Iterator[Idea]:
     ):
         why = f"Those of {again[0]['name']} cost most. Trim in blocks: a change at every turn can raise the bill."
         yield "trim", f"Trim the old tool results of {name}", why, [tool["results_again"] for tool in again]
-    unused = [
-        tool["name"]
-        for tool in tools
-        if not (tool["calls"] or tool["results"]["tokens"] or tool["results_again"]["tokens"])
-    ]
-    listed = f" The log has no call of {', '.join(unused[:5])}{f' or {len(unused) - 5} more' * (len(unused) > 5)}."
-    yield (
-        "tools",
-        f"Shorten the tool schemas of {name}",
-        "This is all that they cost." + listed * bool(unused),
-        [parts["tools"]],
-    )
+    unused = [t["name"] for t in tools if not (t["calls"] or t["results"]["tokens"] or t["results_again"]["tokens"])]
+    why = "This is all that they cost." + f" The log has no call of {listed(unused)}." * bool(unused)
+    yield "tools", f"Shorten the tool schemas of {name}", why, [parts["tools"]]
     yield "system", f"Shorten the system prompt of {name}", "This is all that it costs.", [parts["system"]]
-    yield (
-        "repeats",
-        f"Reuse the replies of {name}",
-        "These requests were sent before, word for word.",
-        [role["repeated"]],
-    )
+    why = "These requests were sent before, word for word."
+    yield "repeats", f"Reuse the replies of {name}", why, [role["repeated"]]
+
+
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:5]) + f" and {len(names) - 5} more" * (len(names) > 5)

@@ -9,7 +9,7 @@ from itertools import accumulate
 from typing import Any
 
 from beam_ray.logs import Log
-from beam_ray.profiling.advice import advice
+from beam_ray.profiling.advice import advice, listed
 from beam_ray.profiling.cache import FIRST_MESSAGE
 from beam_ray.profiling.measure import PARTS, Amounts
 from beam_ray.profiling.pricing import LOGGED, MAKERS, UNKNOWN
@@ -18,6 +18,7 @@ from beam_ray.programs.app.config import RoleConfig
 
 FORMAT, FORMAT_VERSION = "beam-ray profile", 1
 MIN_BREAK = 0.02  # of a role's input
+MIN_UNLOGGED = 0.1  # of all input
 _TOOL_PARTS = {"schema": "tools", "results": "tool_results", "results_again": "history"}
 
 Profile = dict[str, Any]
@@ -130,16 +131,18 @@ def _runs(sizes: Counter[int]) -> Profile:
 
 def _notes(whole: Amounts, models: list[Profile], log: Log) -> list[str]:
     def priced(source: str) -> str:
-        names = [model["name"] for model in models if model["price"] == source and model["name"] != NO_MODEL]
-        return ", ".join(names[:5]) + f" and {len(names) - 5} more" * (len(names) > 5)
+        return listed([model["name"] for model in models if model["price"] == source and model["name"] != NO_MODEL])
 
     estimated, unanswered = whole["estimated", "", "calls"], whole["unanswered", "", "calls"]
     unnamed = sum(model["calls"] for model in models if model["name"] == NO_MODEL and model["usd"] is None)
     unknown, makers, logged = priced(UNKNOWN), priced(MAKERS), priced(LOGGED)
+    unlogged = whole["part", "unlogged", "tokens"] / (whole["all", "", "input"] or 1)
     notes = {
         f"The log has no usage for {estimated:,.0f} of the calls. Their tokens are estimated from the text, and "
         "priced as if nothing was cached and no model reasoned.": estimated,
         f"The log has no reply for {unanswered:,.0f} of the calls, so their output is missing.": unanswered,
+        f"The log lacks the text of {unlogged:.0%} of the billed input, so the cache and the prompts may offer more "
+        "than is shown. Have the tracer keep whole requests, with their tools.": unlogged >= MIN_UNLOGGED,
         f"The log names no model for {unnamed:,} of the calls, so they have no price. Give it with --model.": unnamed,
         f"No price is known for {unknown}. Give it with --price MODEL=INPUT,OUTPUT,CACHED in dollars "
         "per million tokens, or with --app.": unknown,

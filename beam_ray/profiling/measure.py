@@ -15,13 +15,14 @@ from beam_ray.profiling.segments import Segment, estimate, functions, said
 Amounts = defaultdict[tuple[str, str, str], float]
 PARTS = ("tools", "system", "history", "unlogged", "tool_results", "input", "output", "reasoning")  # in a call's order
 MIN_LOGGED = 0.6  # where the text explains less of the billed input, the rest was not logged
+OVERHEAD = 20  # tokens that a provider adds to any prompt
 
 
 def usage_of(reply: Reply | None, segments: list[Segment]) -> Usage:
+    read = sum(segment.tokens for segment in segments)
     if reply and not reply.estimated:
-        return reply.usage
-    written = estimate(said(reply.text, reply.tool_calls)) if reply else 0
-    return Usage(sum(segment.tokens for segment in segments), written)
+        return reply.usage._replace(input=reply.usage.input or read)
+    return Usage(read, estimate(said(reply.text, reply.tool_calls)) if reply else 0)
 
 
 def dollars(usage: Usage, rates: Rates) -> float:
@@ -40,7 +41,7 @@ def measure(
             amounts[measure, name, "usd"] += usd
 
     logged = sum(segment.tokens for segment in segments)
-    is_whole = logged >= (1 if kept else MIN_LOGGED) * usage.input
+    is_whole = logged >= (usage.input if kept else MIN_LOGGED * (usage.input - OVERHEAD * bool(logged)))
     scale = usage.input / logged if is_whole and logged else 1.0
     sizes = dict.fromkeys(PARTS[:6], 0.0)
     for segment in segments:
@@ -80,7 +81,7 @@ def measure(
     add("priced", "", usage.tokens * (not math.isnan(cost)), cost)
     add("repeated", "", usage.tokens * (reuse.repeated and is_whole), cost)
     amounts["all", "", "input"], amounts["all", "", "calls"] = usage.input, 1
-    amounts["estimated", "", "calls"] = reply is None or reply.estimated
+    amounts["estimated", "", "calls"] = reply is None or reply.estimated or not reply.usage.input
     amounts["unanswered", "", "calls"] = reply is None
     return amounts
 

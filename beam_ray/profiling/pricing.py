@@ -25,6 +25,7 @@ class Pricing:
         self._app = Upstreams(app) if app else None
         offered = [self._app.offered(CHAT.path, model) for model in app.models] if app and self._app else []
         named = {str(each.config.model_name): each.price for each in offered}
+        named = {name: price for name, price in named.items() if "embed" not in name}  # listed for its price alone
         self.offered = {name: price for name in named if (price := self._given.get(name, named[name])).known}
         self._find = lru_cache(maxsize=1024)(self._price)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterator, Sequence
 
+from beam_ray.profiling.cache import MIN_PREFIX
 from beam_ray.profiling.content import Profile
 from beam_ray.report.summary import dollars
 
@@ -52,6 +53,8 @@ def about_cache(cache: Profile) -> str:
     now = "The log does not show the cache's hit rate."
     if cache["hit_rate"] is not None:
         now = f"{percent(cache['hit_rate'])} of the input was read from the cache."
+    if not cache["best_rate"]:
+        return f"{now} No prefix of {MIN_PREFIX:,} tokens, the least that a provider caches, was seen twice."
     best = f", and {percent(cache['best_rate'])} if no prefix broke or expired"
     best *= cache["best_rate"] > cache["possible_rate"] + 0.005
     return f"{now} It could be {percent(cache['possible_rate'])} with these prompts{best}."

@@ -126,6 +126,13 @@ def test_a_slot_at_the_end_breaks_nothing_and_a_short_or_old_prefix_is_not_cache
     assert (slow["cache"]["possible_rate"], "retention" in advised(slow)) == (0, True)
 
 
+def test_a_missing_count_is_estimated_and_missing_text_is_noted(of):
+    found = of([call(POLICY, usage=used(None, 7))])
+    assert (found["estimated_calls"], found["parts"]["output"]["tokens"]) == (1, 7) and found["tokens"] > 1500
+    assert "lacks the text of 99%" in of([call("Be brief.", usage=used(1000, 7))])["notes"][0]
+    assert of([call("Be brief.", usage=used(25, 7))])["parts"]["unlogged"]["tokens"] == 0
+
+
 def test_an_unknown_price_is_never_zero(of):
     rows = [call("You are the clerk.", usage=used(10, 10), model=model) for model in ("large", "ours", None)]
     found = of(rows)
@@ -154,6 +161,7 @@ def test_the_apps_file_gives_roles_prices_and_models_to_move_to(of, tmp_path):
     models = [
         {"model_name": "large", "price": PRICES["large"]},
         {"model_name": "small", "price": {"input": 1, "output": 5}},
+        {"model_name": "text-embedding-3-small"},
     ]
     roles = {"guard": {"match": "abusive", "keep": True}, "critic": {"match": "Review", "stand_in": "ok"}}
     (app := tmp_path / "app.yaml").write_text(json.dumps({"app": "external", "models": models, "roles": roles}))
