@@ -23,6 +23,7 @@ _LINE_BREAKS = re.compile("[\x85\u2028\u2029]")  # JSON allows them, but many re
 def row_of(program: Program, job: Job, answer: Trace) -> dict[str, Any]:
     warnings = [f"{program.name_of(turn)}: cut at max_tokens" for turn in answer.turns if turn.reply.cut]
     warnings += [f"{program.name_of(turn)}: usage not reported" for turn in answer.turns if turn.reply.estimated]
+    warnings += answer.warnings
     task = as_text(job.inputs["task"]) if "task" in job.inputs else None
     values = (task, answer.output, answer.prediction, answer.score, answer.cost.tokens, answer.cost.dollars)
     return dict(zip(COLUMNS, (*values, answer.error, warnings), strict=True))

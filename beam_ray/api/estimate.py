@@ -13,10 +13,12 @@ from beam_ray.core.usage import Cost, Usage
 from beam_ray.data.cases import Case
 from beam_ray.models.extended import CAPS
 from beam_ray.models.prices import most_usage
+from beam_ray.models.wire import CHAT, MESSAGES
+from beam_ray.programs.app.config import AppConfig
 from beam_ray.programs.team.node import AgentNode
 from beam_ray.programs.team.team import Team
 
-TYPICAL_REPLY = 250  # tokens
+TYPICAL_PROMPT, TYPICAL_REPLY = 1000, 250  # tokens
 BYTES_PER_TOKEN = 6  # at most, in a reply. A reservation counts each byte of a prompt as a token.
 HEADING = 20  # tokens that say who wrote a message
 JUDGE_INSTRUCTIONS = 400  # bytes beside the rubric
@@ -84,6 +86,16 @@ def estimate(team: Team, plan: Plan, rows: Rows, passes: int = 1) -> Estimate:
         _total(thinking, runs),
         functions,
     )
+
+
+def one_call_a_row(config: AppConfig, rows: int) -> dict[str, float | None]:
+    """The dollars of that at each model that an app's file names."""
+    from beam_ray.programs.app.upstream import Upstreams  # it loads aiohttp, which a team does not need
+
+    usage, upstreams = Usage(TYPICAL_PROMPT, TYPICAL_REPLY), Upstreams(config)
+    names = filter(None, (llm and llm.model_name for llm in (config.llm, config.anthropic, *config.models)))
+    prices = {name: upstreams.find((MESSAGES if "claude" in name else CHAT).path, name).price for name in names}
+    return {name: _total([price.uncached(usage)], rows).dollars for name, price in prices.items()}
 
 
 def _sample(rows: Rows) -> tuple[list[Case], Case, float]:

@@ -43,7 +43,9 @@ class RunSummary:
     first_error: str | None = None
     cut: Counter[str] = field(default_factory=Counter)  # replies that ran into max_tokens, by agent
     unmetered: set[str] = field(default_factory=set)  # agents that reported no usage
+    warnings: set[str] = field(default_factory=set)
     tokens: int = 0  # of all the answers, stored replies included
+    of_answered: Cost = field(default_factory=Cost)  # the same for the rows that did not fail, with its dollars
     paid: Cost = field(default_factory=Cost)  # this time
     spent: Cost = field(default_factory=Cost)  # by all runs with this --out
     presumed: Cost = field(default_factory=Cost)  # the part of `spent` that no provider has reported
@@ -87,10 +89,13 @@ def run(
     def count(answer: Trace) -> None:
         summary.rows += 1
         summary.tokens += answer.cost.tokens
+        if not answer.error:
+            summary.of_answered = summary.of_answered.plus(answer.cost)
         summary.paid = summary.paid.plus(answer.paid)
         summary.scored += answer.score is not None
         summary.total_score += answer.score or 0.0
         summary.first_error = summary.first_error or answer.error
+        summary.warnings.update(answer.warnings)
         if answer.failed_role:
             summary.failures[answer.failed_role] += 1
         summary.over_budget += bool(answer.error and not answer.failed_role)

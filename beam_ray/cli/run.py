@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, cast
 
 from typer import Exit, Option
 
@@ -16,7 +16,9 @@ from beam_ray.core.usage import Cost
 
 if TYPE_CHECKING:
     from beam_ray.api.estimate import Estimate
+    from beam_ray.api.inputs import Rows
     from beam_ray.api.run import RunSummary
+    from beam_ray.programs.app.app import App
 
 
 def run(
@@ -56,11 +58,7 @@ def run(
         rows = inputs.Rows(loaded, data or [question], source.task_field, source.answer_field)
         if isinstance(loaded, Team):
             return say(*summary_of_estimate(estimate.estimate(loaded, loaded.plan, rows)))
-        say(
-            f"One pass runs the app {rows.count:,} time{'s' * (rows.count != 1)}, and its tools really run.",
-            "Only running it shows what it costs. Give a small --budget-usd: a run with more goes on from there.",
-            "The app was not run, and no model was called.",
-        )
+        say(*_dry_run_of_app(cast("App", loaded), rows))
     elif data:
         out = out or Path("answers.jsonl")
         with progress_display() as progress:
@@ -82,6 +80,7 @@ def run(
 
 
 def summary_of(summary: RunSummary, out: Path) -> list[str]:
+    from beam_ray.core.usage import Cost
     from beam_ray.report.summary import money
 
     answered = summary.rows - summary.failed
@@ -98,15 +97,41 @@ def summary_of(summary: RunSummary, out: Path) -> list[str]:
         lines.append(f"{summary.failures.total():,} rows failed ({counts}). The same command tries them again.")
     if summary.over_budget:
         lines.append(f"The budget did not cover {summary.over_budget:,} rows. Raise it and run the same command.")
+        if answered:
+            whole = Cost(*(amount * summary.rows / answered for amount in summary.of_answered))
+            lines.append(
+                f"At this rate, all {summary.rows:,} rows take about {money(round(whole.tokens), whole.dollars)}."
+            )
     if summary.first_error:
         lines.append(f"The first error: {summary.first_error}")
     if summary.cut:
         lines.append(f"Note: {summary.cut.total():,} replies were cut at max_tokens ({', '.join(summary.cut)}).")
     if summary.unmetered:
         lines.append(f"Note: {', '.join(sorted(summary.unmetered))} did not always report usage.")
+    lines += [f"Note: {warning}." for warning in sorted(summary.warnings)]
     if summary.previous:
         lines.append(f"Note: the earlier answers were moved to {summary.previous}.")
     return lines
+
+
+def _dry_run_of_app(app: App, rows: Rows) -> list[str]:
+    from beam_ray.api.estimate import TYPICAL_PROMPT, TYPICAL_REPLY, one_call_a_row
+    from beam_ray.report.summary import dollars
+
+    given = [name for name in next(iter(rows)).inputs if app.fields is None or name in app.fields]
+    lines = [
+        f"One pass runs the app {rows.count:,} time{'s' * (rows.count != 1)}, and its tools really run.",
+        f"{app.config.app} is offered {', '.join(given) or 'no column'}.",
+    ]
+    for model, usd in one_call_a_row(app.config, rows.count).items():
+        call = f"A call of {TYPICAL_PROMPT:,} tokens in and {TYPICAL_REPLY} out on every row"
+        lines.append(f"{call} costs {dollars(usd)} at {model}." if usd else f"{model} has no price, or is free.")
+    return [
+        *lines,
+        "Only running it shows its calls. A run with a small --budget-usd says what all rows take, and one with more "
+        "goes on from there.",
+        "The app was not run, and no model was called.",
+    ]
 
 
 def summary_of_estimate(estimate: Estimate) -> list[str]:

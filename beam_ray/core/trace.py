@@ -54,6 +54,7 @@ class Trace(NamedTuple):
     failed_role: str | None = None
     prediction: str | None = None
     score: float | None = None
+    warnings: Sequence[str] = ()  # about the run as a whole
 
     @property
     def cost(self) -> Cost:

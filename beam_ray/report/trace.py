@@ -46,4 +46,4 @@ def receipt(program: Program, answer: Trace) -> list[str]:
         lines.append(f"Note: cut at max_tokens: {', '.join(cut)}.")
     if unmetered := dict.fromkeys(turn.role for turn in answer.turns if turn.reply.estimated):
         lines.append(f"Note: {', '.join(unmetered)} did not report usage, so the most that it can be is presumed.")
-    return lines
+    return lines + [f"Note: {warning}." for warning in answer.warnings]

@@ -118,11 +118,6 @@ class Folder:
         environment = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
         return subprocess.Popen(command, env=environment, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
 
-    def cli(self, *arguments):
-        process = self.start(*arguments)
-        out, err = process.communicate()
-        return subprocess.CompletedProcess(arguments, process.returncode, out, err)
-
 
 def cases(count):
     return [{"task": f"What is {n} + 10?", "answer": n + 10} for n in range(count)]

@@ -7,6 +7,7 @@ import beam_ray
 from beam_ray.api.ask import ask
 from beam_ray.api.inputs import program_from
 from tests.app.apps import PRICE, cases
+from tests.report.conftest import run_cli
 
 TWO_ROLES = """
 def answer(task):
@@ -19,9 +20,9 @@ ROLES = {"guard": {"match": "Is this abusive", "keep": True}}
 
 def test_a_task_is_traced_by_role(shop):
     shop.write(TWO_ROLES, roles=ROLES)
-    done = shop.cli("run", shop.file, "--task", "What is 2 + 3?", "--trace", "--runtime", "local")
-    assert [line.split()[0] for line in done.stdout.splitlines() if "tokens" in line] == ["guard", "clerk"], done.stderr
-    assert done.stdout.endswith("The app's answer:\nThe answer is 5\n") and "2 calls" in done.stderr
+    done = run_cli("run", shop.file, "--task", "What is 2 + 3?", "--trace", "--runtime", "local")
+    assert [line.split()[0] for line in done.out.splitlines() if "tokens" in line] == ["guard", "clerk"], done.err
+    assert done.out.endswith("The app's answer:\nThe answer is 5\n") and "2 calls" in done.err
 
 
 def test_a_trace_holds_each_request(shop):
@@ -30,14 +31,36 @@ def test_a_trace_holds_each_request(shop):
     assert b"What is 2 + 3?" in trace.turns[1].sent.body
 
 
+def test_a_trace_names_its_calls_by_all_that_the_run_has_shown(shop):
+    shop.write(
+        """
+        def answer(task):
+            for topic in "cats and dogs", "old red wine", "the deep sea", "cold green tea":
+                ask(f"Write a short poem on this topic.\\n{topic}")
+                ask(f"List the main facts about it.\\n{topic}")
+            return "done"
+        """
+    )
+    roles = [turn.role for turn in ask(program_from(shop.file), {"task": "Go"}, runtime="local").turns]
+    assert roles == roles[:2] * 4 and roles[0] != roles[1]
+
+
+def test_a_small_budget_shows_what_all_rows_take(shop):
+    shop.write("def answer(task): return ask('1 + 1', max_tokens=9)", workers=1)
+    options = "--out", shop.out, "--budget-tokens", 300, "--runtime", "local"
+    said = run_cli("run", shop.file, "--data", shop.data(40), *options).out
+    assert f"all 40 rows take about {40 * shop.provider.tokens // shop.provider.calls} tokens" in said
+
+
 def test_check_show_and_a_dry_run_do_not_run_it(shop):
     shop.write(TWO_ROLES, roles=ROLES)
-    assert "runs the app 3 times" in shop.cli("run", shop.file, "--data", shop.data(3), "--dry-run").stdout
-    shown = shop.cli("show", shop.file).stdout
+    dry = run_cli("run", shop.file, "--data", shop.data(100), "--dry-run").out
+    assert "runs the app 100 times" in dry and "is offered task." in dry and "costs $0.45 at m" in dry
+    shown = run_cli("show", shop.file).out
     assert "shop:answer" in shown and "2 in, 10 out" in shown and "never changed" in shown
     assert not shop.provider.calls
-    checked = shop.cli("check", shop.file, "--data", shop.data(3))
-    assert [line.split()[0] for line in checked.stdout.splitlines()] == ["ok"] * 4, checked.stderr
+    checked = run_cli("check", shop.file, "--data", shop.data(3))
+    assert [line.split()[0] for line in checked.out.splitlines()] == ["ok"] * 4, checked.err
     assert (shop.provider.calls, shop.notes) == (1, [])
 
 

@@ -7,6 +7,8 @@ import psutil
 import pytest
 
 from beam_ray import InputError
+from beam_ray.cli.run import summary_of
+from beam_ray.programs.app.environment import STAND_IN
 from tests.app.apps import KEY, cases
 from tests.waiting import until
 
@@ -136,17 +138,53 @@ def test_the_function_gets_the_columns_that_it_names_and_never_the_label(shop):
 
 
 @pytest.mark.parametrize(
-    ("code", "why"),
+    ("code", "runs", "why"),
     [
-        ("return '42'", "no call through beam-ray.*as from a cache"),
-        ("globals().update(URL='{url}'); return ask(task)", r"connected to 127.0.0.1:\d+.*OPENAI_BASE_URL"),
+        ("return '42'", 20, "no call through beam-ray on its first 20 cases.*from a cache"),
+        ("os.system('true'); return '42'", 1, "connected to a subprocess"),
+        ("globals().update(URL='{url}'); return ask(task)", 1, r"connected to 127.0.0.1:\d+.*OPENAI_BASE_URL"),
     ],
 )
-def test_an_app_that_makes_no_call_through_us_runs_once(shop, code, why):
+def test_an_app_that_makes_no_call_through_us_is_stopped(shop, code, runs, why):
     shop.write(f"def answer(task): note(task); {code.format(url=shop.provider.url)}")
     with pytest.raises(InputError, match=why):
-        shop.run(20)
+        shop.run(30)
+    assert len(shop.notes) == runs
+
+
+def test_the_first_cases_may_need_no_model(shop):
+    shop.write("def answer(task): return ask(task) if '2 +' in task else 10")
+    assert [(row["score"], row["tokens"] > 0) for row in shop.run(3)] == [(1, False), (0, False), (1, True)]
+
+
+def test_an_app_that_overrides_its_environment_still_calls_us(shop):
+    shop.write(
+        f"""
+        os.environ.update(OPENAI_BASE_URL="{shop.provider.url}", OPENAI_API_KEY="{KEY}", SHELF="4")  # as dotenv does
+        URL = os.environ["OPENAI_BASE_URL"]
+
+        def answer(task):
+            note(os.popen("echo $SHELF $OPENAI_API_KEY").read().strip())
+            return ask(task)
+        """
+    )
+    assert (shop.run(1)[0]["tokens"], shop.notes) == (shop.provider.tokens, [f"4 {STAND_IN}"])
+
+
+def test_calls_that_go_around_us_are_told_and_end_a_run_with_a_budget(shop):
+    shop.write(
+        f"""
+        def answer(task):
+            note(task)
+            urllib.request.urlopen("{shop.provider.url}/chat/completions", b'{{"model": "m"}}')
+            return ask(task)
+        """
+    )
+    with pytest.raises(InputError, match=r"reached 127.0.0.1:\d+ by itself.*no budget can hold"):
+        shop.run(20, budget_usd=1)
     assert len(shop.notes) == 1
+    assert "by itself" in shop.run(1)[0]["warnings"][0]
+    assert "Note: the app reached" in "".join(summary_of(shop.summary, shop.out))
 
 
 def test_a_crash_before_the_first_call_costs_one_run(shop):

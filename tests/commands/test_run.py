@@ -15,6 +15,7 @@ import pytest
 
 import beam_ray
 from beam_ray import InputError
+from beam_ray.models import retried
 from tests.commands.conftest import adder
 from tests.endpoint import Endpoint, error, prompt_of
 
@@ -45,13 +46,13 @@ def test_rows_come_out_in_order_whatever_the_latencies(project):
     assert summary.paid.tokens == sum(row["tokens"] for row in rows) == project.endpoint.tokens
 
 
-def test_a_member_that_is_down_is_recorded_counted_and_retried(project):
+def test_a_row_whose_own_call_is_refused_scores_0_and_is_tried_again(project):
     project.endpoint.respond = lambda body: (
         error(400, "\x1b[2Jdown") if body["model"] == "poor" and "7 +" in prompt_of(body) else adder(body)
     )
     done = project.cli(*LOCALLY)
     failed = [row for row in project.rows() if row["error"]]
-    assert (done.returncode, len(failed), failed[0]["output"], failed[0]["score"]) == (3, 10, None, None)
+    assert (done.returncode, len(failed), failed[0]["output"], failed[0]["score"]) == (3, 10, None, 0)
     assert failed[0]["error"].startswith("poor: ")
     assert "10 rows failed (poor: 10)" in done.stdout
     assert "\x1b" not in done.stdout
@@ -59,6 +60,13 @@ def test_a_member_that_is_down_is_recorded_counted_and_retried(project):
     project.endpoint.respond = adder
     assert project.cli(*LOCALLY).returncode == 0
     assert project.endpoint.calls == 300
+
+
+def test_a_row_that_meets_an_outage_has_no_score(project, monkeypatch):
+    monkeypatch.setattr(retried, "ATTEMPTS", 2)
+    project.endpoint.respond = lambda body: error(503, "down") if "is 7 +" in prompt_of(body) else adder(body)
+    summary = run(project)
+    assert (summary.failed, summary.scored, project.rows()[7]["score"]) == (1, 99, None)
 
 
 def test_a_cut_reply_is_used_and_flagged(project):

@@ -9,7 +9,9 @@ import json
 import re
 from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple, Protocol, cast
+from typing import Any, NamedTuple, cast
+
+from yarl import URL
 
 from beam_ray.core.errors import InputError, TryAgain
 from beam_ray.core.messages import Reply, Request
@@ -18,15 +20,20 @@ from beam_ray.models.budgeted import Budgeted
 from beam_ray.models.completions import reported_error
 from beam_ray.models.http_errors import ErrorResponse
 from beam_ray.models.model import Context, Model, Provider
+from beam_ray.models.openai import OPENAI
 from beam_ray.models.prices import Price
 from beam_ray.models.stack import Stack
 from beam_ray.models.wire import CHAT, FORMATS, Body, Format, decode
 from beam_ray.models.wire.base import count, fields, string
 from beam_ray.programs.app.bounds import Capped, most_of
 from beam_ray.programs.app.front import HttpRequest, HttpResponse
-from beam_ray.programs.app.upstream import Upstream, Upstreams
+from beam_ray.programs.app.upstream import ANTHROPIC_URL, Upstream, Upstreams
 
 UNCAPPED = 12_000  # tokens; the time to write them is the SDKs' own time-out
+CURE = (
+    "Each of its clients must take its address from OPENAI_BASE_URL or ANTHROPIC_BASE_URL: remove any base_url from "
+    "its code and settings, and name the endpoint in the app's file, as llm.base_url."
+)
 _FREE = re.compile(
     r"/v1/(moderations|files|uploads|vector_stores|conversations)\b|.*/(count_tokens|input_tokens|cancel)$"
 )
@@ -83,12 +90,6 @@ class Result(NamedTuple):
     refusal: HttpResponse | None = None
 
 
-class Caller(Protocol):
-    """What a run needs. A plan is a wrapper that rewrites calls: being outside the store, it changes their keys."""
-
-    async def complete(self, call: AppCall, context: Context) -> Result: ...
-
-
 class _Outgoing(dict[str, Any]):
     """A call's content, which the store files it under, with what each attempt needs besides."""
 
@@ -105,6 +106,8 @@ class AppModels:
         self._upstreams, self._stack = upstreams, stack
         self._wrapped: dict[tuple[str, str, str | None], Model] = {}
         self._lengths: dict[str, int] = {}  # of responses that a later call may continue, by id
+        endpoints = {OPENAI.base_url, ANTHROPIC_URL, *(upstreams.find(route).endpoint for route in FORMATS)}
+        self._hosts = {f"{url.host}:{url.port}" for url in map(URL, endpoints)}
 
     async def complete(self, call: AppCall, context: Context) -> Result:
         upstream, outgoing = self._upstream(call), _Outgoing(call)
@@ -123,6 +126,13 @@ class AppModels:
     async def relay(self, call: AppCall) -> HttpResponse:
         """A call that costs nothing, and may read or change what the provider keeps: it is not stored."""
         return await _send(self._upstream(call), call.http, UNCAPPED)
+
+    def bypassed(self, hosts: frozenset[str]) -> list[str]:
+        """A warning for each provider among the hosts that the app has connected to. No budget can hold then."""
+        warnings = [f"the app reached {host} by itself, and such calls are not counted" for host in hosts & self._hosts]
+        if warnings and self._stack.ledger.budget:
+            raise InputError(f"{min(warnings)}, so no budget can hold. {CURE}")
+        return sorted(warnings)
 
     def _upstream(self, call: AppCall) -> Upstream:
         return self._upstreams.find(call.http.route, string(call.body.get("model")), call.http.headers)

@@ -106,10 +106,9 @@ def _fork(
             # Held open by a process of the app's, the connection would hide this one's death.
             os.set_inheritable(connection.fileno(), False)
             os.register_at_fork(after_in_child=connection.close)
-            os.environ.update(environment)
             if random := sys.modules.get("numpy.random"):
                 random.seed()
-            work(connection, target)
+            work(connection, target, environment)
         finally:
             os._exit(0)
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Protocol
 import psutil
 
 from beam_ray.core.errors import Outage
-from beam_ray.programs.app.environment import leading_to
+from beam_ray.programs.app.environment import STAND_IN, leading_to
 from beam_ray.programs.app.forkserver import ForkServer
 from beam_ray.programs.app.front import Front, HttpRequest, HttpResponse
 from beam_ray.programs.app.worker import GRACE, Ending, Imports
@@ -212,6 +212,7 @@ class Pool:
                 self._server = ForkServer(spec.folder, spec.path, environment, spec.verbose)
             server, secret = self._server, self._front.new_secret()
             own = leading_to(f"http://{self._front.address}/{secret}")
+            own |= {name: value for name, value in spec.environment.items() if value == STAND_IN}
             return _Worker(server, *await in_thread(server.fork, spec.target, own, self._imports), secret)
 
     async def _kill(self, worker: _Worker) -> int | None:

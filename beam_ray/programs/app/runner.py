@@ -17,7 +17,7 @@ from beam_ray.core.plan import Call
 from beam_ray.core.trace import Job, Trace, Turn
 from beam_ray.models.model import Account, Context
 from beam_ray.models.wire import CHAT, MESSAGES
-from beam_ray.programs.app.calls import AppCall, AppModels, Caller
+from beam_ray.programs.app.calls import CURE, AppCall, AppModels
 from beam_ray.programs.app.front import HttpResponse
 from beam_ray.programs.app.pool import Asked, Host
 from beam_ray.programs.app.roles import RoleFinder
@@ -26,6 +26,7 @@ from beam_ray.programs.app.worker import Ending
 
 APP_ID, IMPORT, ROLE_HEADER = "(app)", "(import)", "x-beam-ray-role"
 MAX_CALLS = 2000  # in one run; more are a loop with no end
+MAX_QUIET = 20  # cases at the start that it may answer with no call, connection or subprocess
 ATTEMPTS = 3  # at a run whose host is lost
 Inputs = Mapping[str, Any] | None
 OnCall = Callable[[], Awaitable[None]] | None
@@ -35,7 +36,7 @@ class AppRunner:
     def __init__(self, host: Host, models: AppModels, roles: RoleFinder) -> None:
         self._host, self._models, self._roles = host, models, roles
         self._numbers, self._alone = itertools.count(), asyncio.Lock()
-        self._has_called, self._bypass = False, ""
+        self._has_called, self._quiet, self._bypass = False, 0, ""
 
     async def __call__(self, job: Job, account: Account, memo: Any = None) -> Trace:
         """Until the app has called us it runs alone: one that goes around us spends outside the budget."""
@@ -52,10 +53,11 @@ class AppRunner:
                 await alone.aclose()
             run, ending = await self._run(job, job.inputs, account, on_call)
             trace = run.trace(ending)
-            if not self._has_called and (ending.hosts or ending.output is not None):
+            self._quiet += ending.output is not None
+            if not self._has_called and (ending.hosts or self._quiet >= MAX_QUIET):
                 self._bypass = _why_no_call(ending)
                 raise InputError(self._bypass)
-            return trace
+            return trace._replace(warnings=self._models.bypassed(ending.hosts))
 
     async def load(self) -> None:
         """Import the app on a worker, and raise what goes wrong."""
@@ -65,7 +67,7 @@ class AppRunner:
 
     async def _run(self, job: Job, inputs: Inputs, account: Account, on_call: OnCall) -> tuple[_RunCalls, Ending]:
         for _ in range(ATTEMPTS):
-            run = _RunCalls(job, account, self._models, self._models, self._roles)
+            run = _RunCalls(job, account, self._models, self._roles)
             number, serving = next(self._numbers), list[asyncio.Task[None]]()
             try:
                 await self._host.start(number, inputs)
@@ -100,21 +102,23 @@ class AppRunner:
 
 
 def _why_no_call(ending: Ending) -> str:
-    signs = [f"It connected to {', '.join(sorted(ending.hosts))}."] if ending.hosts else []
-    signs += [f"It failed with {ending.error}."] if ending.error else []
-    seen = " ".join(signs) or "If it answers some cases with no model, as from a cache, turn that off or drop them."
+    if not ending.hosts:
+        return (
+            f"the app made no call through beam-ray on its first {MAX_QUIET} cases, and connected to nothing. If it "
+            "answers from a cache, turn that off. If those cases need no model, put one first that does."
+        )
+    failure = f", and failed with {ending.error}" if ending.error else ""
     return (
-        f"the app made no call through beam-ray on its first case, so it was not run again. {seen} Its clients must "
-        "take their address from OPENAI_BASE_URL or ANTHROPIC_BASE_URL: remove any base_url from its code, and let no "
-        ".env file override those. Name the endpoint in the app's file, as llm.base_url."
+        f"the app made no call through beam-ray, so it was not run again. It connected to "
+        f"{', '.join(sorted(ending.hosts))}{failure}. {CURE} If this case needs no model, put one first that does."
     )
 
 
 class _RunCalls:
     """The calls of one run, and what they say about its outcome, whatever the app made of them."""
 
-    def __init__(self, job: Job, account: Account, caller: Caller, models: AppModels, roles: RoleFinder) -> None:
-        self._job, self._account, self._caller, self._models, self._roles = job, account, caller, models, roles
+    def __init__(self, job: Job, account: Account, models: AppModels, roles: RoleFinder) -> None:
+        self._job, self._account, self._models, self._roles = job, account, models, roles
         self._turns: list[Turn] = []
         self._occurrences: Counter[tuple[bool, bytes]] = Counter()
         self._numbers, self._depth = itertools.count(), 0
@@ -134,12 +138,16 @@ class _RunCalls:
             return self._fail(call, role, Outage(str(error)) if isinstance(error, TryAgain) else error)
 
     def trace(self, ending: Ending) -> Trace:
-        trace = Trace(None, sorted(self._turns, key=lambda turn: turn.call), self._depth)
+        # A call was named before the later ones were seen, which may have divided or joined its role.
+        turns = [turn._replace(role=self._role_of(AppCall.of(turn.sent))) for turn in self._turns]
+        trace = Trace(None, sorted(turns, key=lambda turn: turn.call), self._depth)
         failure = self.failure or (self._refused if ending.error or not self._turns else None)
-        if failure and not isinstance(failure[0], BudgetExhausted | CallFailed):
-            raise failure[0]
-        if failure and (self.failure or ending.error):
-            return trace.ended_by(*failure)  # type: ignore[arg-type]
+        if failure:
+            error, role = failure
+            if not isinstance(error, BudgetExhausted | CallFailed):
+                raise error
+            if self.failure or ending.error:
+                return trace.ended_by(error, role)
         if ending.is_fatal:
             raise InputError(ending.error)
         if ending.error:
@@ -160,7 +168,7 @@ class _RunCalls:
         self._occurrences[same] += 1
         repeats = at_import or job.deterministic or call.body.get("temperature") == 0
         case, sample = IMPORT if at_import else job.case, 0 if repeats else job.sample
-        result = await self._caller.complete(call, Context(case, sample, role, occurrence, self._account))
+        result = await self._models.complete(call, Context(case, sample, role, occurrence, self._account))
         if isinstance(reply := result.reply, Exception):
             return self._fail(call, role, reply, result.refusal)
         if not at_import:  # which production pays once, and not for each answer

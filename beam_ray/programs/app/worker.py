@@ -34,6 +34,8 @@ FRAMEWORKS = (
     *("openai", "anthropic", "agents", "mcp", "pydantic", "pydantic_ai", "httpx", "httpx2", "httpcore", "httpcore2"),
     *("langchain", "langchain_core", "langchain_openai", "langchain_anthropic", "langgraph", "anyio"),
 )
+SUBPROCESS = "a subprocess"  # whose own connections we cannot see
+_STARTS_A_PROCESS = ("subprocess.Popen", "os.system", "os.posix_spawn", "os.fork")
 _folder = Path.cwd()  # the fork server starts in the app's folder, which the app may leave
 
 
@@ -46,11 +48,12 @@ class Ending(NamedTuple):
     output: str | None = None
     error: str | None = None
     is_fatal: bool = False  # no other case can do better
-    hosts: frozenset[str] = frozenset()  # host:port of all that the worker has tried to reach, the front included
+    hosts: frozenset[str] = frozenset()  # host:port of all that the worker has tried to reach, or SUBPROCESS
 
 
-def work(connection: Connection, target: str) -> None:
+def work(connection: Connection, target: str, pinned: Mapping[str, str]) -> None:
     """Sends Imports or an Ending. Then, for each row that it receives, an Ending and whether it can take another."""
+    _pin(pinned)
     hosts, environment = set[str](), dict(os.environ)
     sys.addaudithook(partial(_note_host, hosts))
     asyncio.set_event_loop(loop := asyncio.new_event_loop())  # one for all runs, as clients keep its connections
@@ -59,6 +62,7 @@ def work(connection: Connection, target: str) -> None:
     except BaseException as error:
         return connection.send(Ending(error=_described(error)))
     connection.send(Imports(_frameworks(), dict(os.environ.items() - environment.items())))
+    hosts.discard(SUBPROCESS)  # libraries start some when they are imported
     threads, children = set(sys._current_frames()), psutil.Process().children()
     while True:
         try:
@@ -67,6 +71,17 @@ def work(connection: Connection, target: str) -> None:
             ending = Ending(error=str(error), is_fatal=True)
         connection.send(ending._replace(hosts=frozenset(hosts)))
         connection.send(_comes_to_rest(loop, threads, children))
+
+
+def _pin(variables: Mapping[str, str]) -> None:
+    """Set them for good, or an app's `load_dotenv(override=True)` would send its calls around us."""
+
+    class Pinned(os._Environ):
+        def __setitem__(self, name: str, value: str) -> None:
+            super().__setitem__(name, variables.get(name, value))
+
+    os.environ.update(variables)
+    os.environ.__class__ = Pinned
 
 
 def _run(loop: asyncio.AbstractEventLoop, function: Callable[..., Any], arguments: inspect.BoundArguments) -> Ending:
@@ -159,3 +174,5 @@ def _note_host(hosts: set[str], event: str, arguments: tuple[Any, ...]) -> None:
     if event == "socket.getaddrinfo" or (event == "socket.connect" and isinstance(arguments := arguments[1], tuple)):
         host, port = arguments[:2]
         hosts.add(f"{host.decode() if isinstance(host, bytes) else host}:{port}")
+    elif event in _STARTS_A_PROCESS:
+        hosts.add(SUBPROCESS)
