@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Awaitable
 from typing import NamedTuple
 
 from beam_ray.api.runtime import prepare
 from beam_ray.core.errors import BeamRayError
-from beam_ray.core.messages import Request
+from beam_ray.core.messages import Reply, Request
 from beam_ray.models.config import LLMConfig
 from beam_ray.models.stack import Stack
 from beam_ray.models.wire import CHAT, MESSAGES, RESPONSES
@@ -46,17 +46,19 @@ def probe_models(program: Program) -> list[Probe]:
         llm = node.settings
         users[node.endpoint, llm.model_name, llm.factory, llm.api_key_env, *llm.headers_env.items()].append(node)
 
-    async def probe_all() -> list[Probe]:
-        return await gather(*map(_probe, users.values()))
-
-    return run_sync(probe_all())
+    return run_sync(gather(*map(_probe_node, users.values())))
 
 
-async def _probe(nodes: list[AgentNode]) -> Probe:
-    node, agents, began = nodes[0], [node.id for node in nodes], time.perf_counter()
+async def _probe_node(nodes: list[AgentNode]) -> Probe:
+    node = nodes[0]
     model = node.settings.factory or f"{node.settings.model_name} at {node.endpoint}"
+    return await _timed(node.respond(Request(GREETING)), model, [each.id for each in nodes])
+
+
+async def _timed(attempt: Awaitable[Reply], model: str, agents: list[str]) -> Probe:
+    began = time.perf_counter()
     try:
-        reply = await node.respond(Request(GREETING))
+        reply = await attempt
     except BeamRayError as error:
         return Probe(model, agents, time.perf_counter() - began, error=str(error))
     return Probe(model, agents, time.perf_counter() - began, None if reply.estimated else reply.tokens)
@@ -78,17 +80,8 @@ def import_app(app: App) -> bool:
 def probe_app(app: App) -> list[Probe]:
     """The models that its file names. The file does not say which route each is for, so one that answers will do."""
     config, upstreams = app.config, Upstreams(app.config)
-    named: dict[str, Sequence[LLMConfig | None]] = {
-        "llm": [config.llm],
-        "anthropic": [config.anthropic],
-        "models": config.models,
-    }
-
-    async def probe_all() -> list[Probe]:
-        listed = ((section, llm) for section, llms in named.items() for llm in llms if llm and llm.model_name)
-        return await gather(*(_probe_routes(upstreams, llm, section) for section, llm in listed))
-
-    return run_sync(probe_all())
+    named = [("llm", config.llm), ("anthropic", config.anthropic), *(("models", llm) for llm in config.models)]
+    return run_sync(gather(*(_probe_routes(upstreams, llm, key) for key, llm in named if llm and llm.model_name)))
 
 
 async def _probe_routes(upstreams: Upstreams, llm: LLMConfig, section: str) -> Probe:
@@ -106,13 +99,9 @@ async def _probe_routes(upstreams: Upstreams, llm: LLMConfig, section: str) -> P
     failures: list[Probe] = []
     first = upstreams.offered(next(iter(bodies)), llm).endpoint
     for route, body in bodies.items():
-        upstream, began = upstreams.offered(route, llm), time.perf_counter()
-        if upstream.endpoint != first:  # another provider, which the file did not mean
-            continue
-        model = f"{name} at {upstream.endpoint}"
-        try:
-            reply = await probe(upstream, route, body)
-            return Probe(model, [section], time.perf_counter() - began, None if reply.estimated else reply.tokens)
-        except BeamRayError as error:
-            failures.append(Probe(model, [section], time.perf_counter() - began, error=str(error)))
+        if (upstream := upstreams.offered(route, llm)).endpoint == first:  # the file means no other provider
+            tried = await _timed(probe(upstream, route, body), f"{name} at {first}", [section])
+            if tried.error is None:
+                return tried
+            failures.append(tried)
     return failures[0]

@@ -192,6 +192,11 @@ def test_a_crash_before_the_first_call_costs_one_run(shop):
     assert [row["score"] for row in shop.run(3)] == [0, 1, 1]
 
 
+def test_an_app_that_parses_its_arguments_finds_none(shop):
+    shop.write("import argparse; argparse.ArgumentParser().parse_args(); answer = lambda task: ask(task)")
+    assert shop.run(1)[0]["score"] == 1
+
+
 def test_an_app_that_cannot_be_imported_says_why(shop):
     shop.write("import no_such_module")
     with pytest.raises(InputError, match=r"cannot import shop:answer.*no_such_module.*shop.py, line"):

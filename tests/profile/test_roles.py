@@ -136,6 +136,26 @@ def test_plain_roles_have_readable_names_from_their_first_call_on():
     assert finder.role_of(ask("", tools=["web_search"])) == "web_search"
 
 
+def test_a_few_names_in_lower_case_do_not_split_a_role():
+    finder, rng, tasks = RoleFinder(), random.Random(0), ("Sort the ticket by topic.", "Draft a polite reply.")
+    names = "joe", "maria", "ahmed k", "Tom Lee"
+    calls = [(task, ask(f"{PREAMBLE}This is for {rng.choice(names)}. {task}", prose(rng, 1))) for task in tasks * 40]
+    for _, request in calls:
+        finder.role_of(request)
+    finder.settle()
+    one_to_one([(task, finder.match(request)) for task, request in calls])
+
+
+def test_a_title_of_two_words_and_a_template_with_no_system_prompt_give_names():
+    finder, rng = RoleFinder(), random.Random(0)
+    titled = [finder.role_of(ask(f"You are Senior {job}. Be brief.")) for job in ("Researcher", "Writer")]
+    assert titled == ["senior-researcher", "senior-writer"]
+    bare = [
+        Request([{"role": "user", "content": f"Summarise the text in one line.\n{prose(rng, 2)}"}]) for _ in range(9)
+    ]
+    assert [finder.role_of(request) for request in bare][-1] == "summarise-text-in"
+
+
 def test_the_same_few_questions_do_not_split_a_role():
     finder, rng = RoleFinder(), random.Random(0)
     questions = [prose(rng, 2) for _ in range(4)]

@@ -48,35 +48,19 @@ class App(Program):
 
     @classmethod
     def load(cls, path: str | Path, base_url: str | None = None) -> App:
-        config = load_app_config(path, base_url)
-        try:
-            return cls.build(config, Path(path).parent)
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from None
-
-    @classmethod
-    def build(cls, config: AppConfig, folder: Path) -> App:
         """The app is never imported in this process, which holds the keys."""
-        if ":" in str(config.scorer) and str(folder.resolve()) not in sys.path:
-            sys.path.append(str(folder.resolve()))  # the scorer may lie beside the app
-        judge = _judge(config) if config.scorer == "judge" else None
+        config, folder = load_app_config(path, base_url), Path(path).parent.resolve()
+        if ":" in str(config.scorer) and str(folder) not in sys.path:
+            sys.path.append(str(folder))  # the scorer may lie beside the app
+        judge = _judge(config, path) if config.scorer == "judge" else None
         try:
             scorer = None if judge else get_scorer(config.scorer or default_scorer(""))
         except InputError as error:
-            raise InputError(f"scorer: {error}") from None
-        models = [
-            llm for llm in (config.llm, config.anthropic, *config.models, judge.settings if judge else None) if llm
-        ]
-        path, verbose = [str(Path(each).absolute()) for each in sys.path], logging.getLogger("beam_ray").isEnabledFor
-        spec = WorkerSpec(
-            config.app,
-            folder.resolve(),
-            path,
-            without_keys(models),
-            config.timeout,
-            config.workers,
-            verbose(logging.DEBUG),
-        )
+            raise InputError(f"{path}: scorer: {error}") from None
+        models = list(filter(None, (config.llm, config.anthropic, *config.models, judge.settings if judge else None)))
+        imports = [str(Path(each).absolute()) for each in sys.path]
+        verbose = logging.getLogger("beam_ray").isEnabledFor(logging.DEBUG)
+        spec = WorkerSpec(config.app, folder, imports, without_keys(models), config.timeout, config.workers, verbose)
         file = _module_file(spec)
         parameters = Parameters.in_source(file.read_bytes(), config.app.partition(":")[2]) if file else None
         return cls(config, scorer, judge, parameters, spec, for_upstreams(models))
@@ -149,8 +133,8 @@ def _module_file(spec: WorkerSpec) -> Path | None:
     return next((file for file in (stem / "__init__.py", stem.with_suffix(".py")) if file.is_file()), None)
 
 
-def _judge(config: AppConfig) -> AgentNode:
+def _judge(config: AppConfig, path: str | Path) -> AgentNode:
     judge = config.judge or JudgeConfig()
     if not (judge.llm or config.llm.model_name):
-        raise InputError("judge: it needs a model. Name one, as judge: {llm: gpt-4o-mini}.")
+        raise InputError(f"{path}: judge: it needs a model. Name one, as judge: {{llm: gpt-4o-mini}}.")
     return AgentNode(id=JUDGE_ID, llm=judge.llm, system_prompt=judge.rubric).resolved(default_llm=config.llm)

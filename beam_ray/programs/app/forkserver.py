@@ -75,6 +75,7 @@ class ForkServer:
 def serve(descriptor: int) -> None:
     connection, workers, lifeline = Connection(descriptor), set[int](), os.pipe()
     sys.path.insert(0, str(Path.cwd()))
+    del sys.argv[1:]  # the app may parse them
     try:
         while True:
             if isinstance(order := connection.recv(), int):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import secrets
 from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
@@ -42,10 +41,6 @@ class Front:
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=2048).start()
         self.address = f"127.0.0.1:{self._runner.addresses[0][1]}"
-
-    def new_secret(self) -> str:
-        """It is in the address, and not the key, because an app may well set a key of its own."""
-        return secrets.token_hex(16)
 
     def admit(self, secret: str, handler: Handler) -> None:
         self._handlers[secret], self._abandoned[secret] = handler, defaultdict(list)

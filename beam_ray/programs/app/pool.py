@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import itertools
+import secrets
 import signal
 from collections.abc import Mapping
 from contextlib import suppress
@@ -210,7 +211,8 @@ class Pool:
             if not (self._server and self._server.is_alive):
                 environment = spec.environment | leading_to(f"http://{self._front.address}/-")
                 self._server = ForkServer(spec.folder, spec.path, environment, spec.verbose)
-            server, secret = self._server, self._front.new_secret()
+            # The secret is in the address, and not the key, because an app may well set a key of its own.
+            server, secret = self._server, secrets.token_hex(16)
             own = leading_to(f"http://{self._front.address}/{secret}")
             own |= {name: value for name, value in spec.environment.items() if value == STAND_IN}
             return _Worker(server, *await in_thread(server.fork, spec.target, own, self._imports), secret)

@@ -19,7 +19,8 @@ SYSTEM_END, USER_END = 8000, 600
 # Cues in English, which decide before there is traffic to count. Other languages rest on the counts alone.
 _STOP = r"of|for|at|in|on|to|who|that|which|with|and|from|named|called|\w{3,}ing\s+(?:the|an?|with|on|for|(?-i:[A-Z]))"
 _ADDRESS = r"(?:you(?: are|'re)|act as) (?:the|an?)|(?:your )?role is(?! to )(?: the| an?)?"
-_PERSONA = re.compile(rf"(?:{_ADDRESS}) (.+?)(?: (?:{_STOP})\b.*)?|you are ((?-i:[A-Z])\w+)(?: \w+)?", re.I)
+_NAME = r"(?-i:[A-Z]\w+(?: [A-Z]\w+)*)"
+_PERSONA = re.compile(rf"(?:{_ADDRESS}) (.+?)(?: (?:{_STOP})\b.*)?|you are ({_NAME})(?: \w+)?", re.I)
 _DATA = r"context|documents?|passages?|sources?|excerpts?|articles?|snippets?|memor(?:y|ies)|results|knowledge"
 _RESUMES = r"(?=\n\s*\n|\bYou are |\bYour (?:task|job)|\Z)"
 _RETRIEVED = re.compile(
@@ -78,6 +79,14 @@ def text_of(content: Any) -> str:
 
 def tool_name(tool: dict[str, Any]) -> str:
     return str((fields(tool.get("function")) or tool).get("name") or tool.get("type") or "")
+
+
+@functools.lru_cache(maxsize=4096)
+def with_a_slot(clause: str) -> frozenset[str]:
+    """A short clause as it would be masked if one or two of its words were a name."""
+    words = clause.split() if clause.count(" ") < 10 else []
+    spans = ((at, at + n) for n in (1, 2) for at in range(1, len(words) - n + 1))
+    return frozenset(" ".join([*words[:start], "#", *words[end:]]) for start, end in spans)
 
 
 def _ends(text: str, length: int) -> str:

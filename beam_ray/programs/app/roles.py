@@ -14,9 +14,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from beam_ray.core.messages import Request
-from beam_ray.programs.app.prompts import Clauses, MaskedPrompt, opening
+from beam_ray.programs.app.prompts import Clauses, MaskedPrompt, opening, with_a_slot
 
 MAX_ROLES, OTHER = 256, "other"  # requests of any further role share this name
+UNNAMED = "chat"  # until its prompts show a template
 SAMPLES = 64  # prompts kept for each role
 MAX_PERSONAS, MAX_VARIANTS = 40, 12  # more alternatives than this are a slot's values
 MAX_UNSEEN = 0.25  # the Good-Turing share of alternatives seen once, above which there is no end of them
@@ -117,7 +118,9 @@ class RoleFinder:
         groups = [c for a in _by_persona(prompts) for b in _by_system(a) for c in _by_user(b)] if prompts else []
         for group in sorted(groups, key=lambda group: prompts.index(group[0])):
             free = (was[prompt] for prompt in group if prompt in was and was[prompt] not in self._samples)
-            name = next(free, None) or self._new_name(group, prompts)
+            name = next((name for name in free if name != UNNAMED or not _user(group)), None) or self._new_name(
+                group, prompts
+            )
             self._samples[name] = dict.fromkeys(group[: SAMPLES - 1] + group[-1:])
             self._seen[name] = seen.get(name, len(group))
             roles.append(_template(name, group, shared=sum(_system(g) == _system(group) for g in groups) > 1))
@@ -132,7 +135,7 @@ class RoleFinder:
         own = [[clause for clause in part if clause not in taken] for part in (personas[::-1], system, user)]
         title, tool = group[0].labels
         words = [*own[0], "" if others else title, *own[1], *own[2], *personas, *system, title, tool]
-        stem = next(filter(None, map(_slug, words)), "chat")
+        stem = next(filter(None, map(_slug, words)), UNNAMED)
         name = next(n for i in itertools.count(1) if (n := f"{stem}-{i}" if i > 1 else stem) not in self._names)
         self._names.add(name)
         return name
@@ -147,7 +150,12 @@ def _by_persona(prompts: list[MaskedPrompt]) -> list[list[MaskedPrompt]]:
 
 def _by_system(prompts: list[MaskedPrompt]) -> Iterator[list[MaskedPrompt]]:
     common = set(_system(prompts))
-    groups, exclusive = _partition(prompts, [set(prompt.system) - common for prompt in prompts])
+    varying = {clause for prompt in prompts for clause in prompt.system} - common
+    # "For joe" is a value of "for #", which "For Tom" has shown to be a slot.
+    varying -= {
+        each for clause in varying for slot in (with_a_slot(clause) - {clause}) & varying for each in (clause, slot)
+    }
+    groups, exclusive = _partition(prompts, [varying.intersection(prompt.system) for prompt in prompts])
     lone = [group for group in groups if len({prompt.conversation for prompt in group}) == 1]
     # Prompts that neither open alike nor share much are not one template, however seldom they were seen.
     alike = len({p.system[:1] for p in prompts}) == 1 or 2 * len(common) >= min(len(p.system) for p in prompts)
