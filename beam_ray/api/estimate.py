@@ -93,7 +93,7 @@ def one_call_a_row(config: AppConfig, rows: int) -> dict[str, float | None]:
     from beam_ray.programs.app.upstream import Upstreams  # it loads aiohttp, which a team does not need
 
     usage, upstreams = Usage(TYPICAL_PROMPT, TYPICAL_REPLY), Upstreams(config)
-    names = filter(None, (llm and llm.model_name for llm in (config.llm, config.anthropic, *config.models)))
+    names = [llm.model_name for llm in (config.llm, config.anthropic, *config.models) if llm and llm.model_name]
     prices = {name: upstreams.find((MESSAGES if "claude" in name else CHAT).path, name).price for name in names}
     return {name: _total([price.uncached(usage)], rows).dollars for name, price in prices.items()}
 

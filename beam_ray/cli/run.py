@@ -80,7 +80,6 @@ def run(
 
 
 def summary_of(summary: RunSummary, out: Path) -> list[str]:
-    from beam_ray.core.usage import Cost
     from beam_ray.report.summary import money
 
     answered = summary.rows - summary.failed
@@ -98,10 +97,9 @@ def summary_of(summary: RunSummary, out: Path) -> list[str]:
     if summary.over_budget:
         lines.append(f"The budget did not cover {summary.over_budget:,} rows. Raise it and run the same command.")
         if answered:
-            whole = Cost(*(amount * summary.rows / answered for amount in summary.of_answered))
-            lines.append(
-                f"At this rate, all {summary.rows:,} rows take about {money(round(whole.tokens), whole.dollars)}."
-            )
+            used, scale = summary.of_answered, summary.rows / answered
+            whole = money(round(scale * used.tokens), used.dollars and scale * used.dollars)
+            lines.append(f"At this rate, all {summary.rows:,} rows take about {whole}.")
     if summary.first_error:
         lines.append(f"The first error: {summary.first_error}")
     if summary.cut:
