@@ -27,6 +27,11 @@ def run(project, **options):
     return beam_ray.run(project.team, project.data, options.pop("out", project.out), runtime="local", **options)
 
 
+def heed_ctrl_c():
+    """A shell's background job ignores it, and so would its children."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def wait_until(condition, seconds=90):
     deadline = time.monotonic() + seconds
     while not condition():
@@ -173,7 +178,8 @@ def test_killed_at_random_moments_it_gives_every_row_once_and_pays_again_only_fo
     project.write_data(400)
     endpoint.latency, kills = 0.01, [signal.SIGKILL, signal.SIGINT, signal.SIGKILL, signal.SIGTERM, signal.SIGKILL]
     for kill in kills:
-        process, moment = project.start(*LOCALLY, *budget), endpoint.calls + dice.randrange(1, 150)
+        process = project.start(*LOCALLY, *budget, preexec_fn=heed_ctrl_c)
+        moment = endpoint.calls + dice.randrange(1, 150)
         wait_until(lambda: endpoint.calls >= moment)  # noqa: B023
         process.send_signal(kill)
         assert "Traceback" not in process.communicate()[1]
@@ -216,7 +222,7 @@ def test_embedded_ray_is_private_and_ends_with_the_command(project, kill):
     project.write_team(agents=[{"name": "a", "llm": "good"}], decision_method="direct")
     project.endpoint.latency = 60
     inherited = {"BEAM_RAY_TEST": marker, "HOME": str(home), "SPT_NOENV": "1", "RAY_AUTH_MODE": "disabled"}
-    process = project.start(*RUN, env=inherited)
+    process = project.start(*RUN, env=inherited, preexec_fn=heed_ctrl_c)
     wait_until(lambda: project.endpoint.requests)
 
     running = environments_with(marker)
