@@ -24,8 +24,8 @@ MAX_UNSEEN = 0.25  # the Good-Turing share of alternatives seen once, above whic
 MIN_TEMPLATE_WORDS, MIN_TEMPLATE_USES = 4, 3  # to tell a template in a user message from a turn of phrase
 
 
-class Template(NamedTuple):
-    """A prompt's template. It is plain JSON through `_asdict()`, and `Template(**saved)` reads it back."""
+class RoleTemplate(NamedTuple):
+    """A prompt's template. It is plain JSON through `_asdict()`, and `RoleTemplate(**saved)` reads it back."""
 
     name: str
     shape: str
@@ -53,11 +53,11 @@ class RoleFinder:
 
     def __init__(self, rules: Mapping[str, str] | None = None, saved: Iterable[Mapping[str, Any]] = ()) -> None:
         self.rules = {name: text for name, text in (rules or {}).items() if text}
-        self._roles: dict[str, list[Template]] = {}  # by shape
+        self._roles: dict[str, list[RoleTemplate]] = {}  # by shape
         self._samples: dict[str, dict[MaskedPrompt, None]] = {}  # by role, oldest first
         self._seen: Counter[str] = Counter()  # distinct prompts, by role
         self._names = {OTHER, *(rules or ())}  # ever given: a name never passes to another role
-        for role in (Template(**fields) for fields in saved):
+        for role in (RoleTemplate(**fields) for fields in saved):
             self._roles.setdefault(role.shape, []).append(role)
             self._names.add(role.name)
 
@@ -204,11 +204,11 @@ def _partition(prompts: list[MaskedPrompt], clauses: list[set[str]]) -> tuple[li
     return [[prompts[index] for index in sorted(group)] for group in (*groups, left) if group], exclusive
 
 
-def _template(name: str, group: list[MaskedPrompt], shared: bool) -> Template:
+def _template(name: str, group: list[MaskedPrompt], shared: bool) -> RoleTemplate:
     first, system = group[0], _system(group)
     personas = first.personas if all(prompt.personas == first.personas for prompt in group) else None
     user = _user(group) if shared or not system else ()
-    return Template(name, first.shape, personas, system, user, all(len(p.system) == len(system) for p in group))
+    return RoleTemplate(name, first.shape, personas, system, user, all(len(p.system) == len(system) for p in group))
 
 
 def _system(group: list[MaskedPrompt]) -> Clauses:
