@@ -138,23 +138,23 @@ def test_the_function_gets_the_columns_that_it_names_and_never_the_label(shop):
 
 
 @pytest.mark.parametrize(
-    ("code", "runs", "why"),
+    ("code", "why"),
     [
-        ("return '42'", 20, "no call through beam-ray on its first 20 cases.*from a cache"),
-        ("os.system('true'); return '42'", 1, "connected to a subprocess"),
-        ("globals().update(URL='{url}'); return ask(task)", 1, r"connected to 127.0.0.1:\d+.*OPENAI_BASE_URL"),
+        ("return '42'", "no call through beam-ray.*from a cache"),
+        ("os.system('true'); return '42'", "connected to a subprocess"),
+        ("globals().update(URL='{url}'); return ask(task)", r"connected to 127.0.0.1:\d+.*OPENAI_BASE_URL"),
     ],
 )
-def test_an_app_that_makes_no_call_through_us_is_stopped(shop, code, runs, why):
+def test_an_app_that_makes_no_call_through_us_is_stopped(shop, code, why):
     shop.write(f"def answer(task): note(task); {code.format(url=shop.provider.url)}")
     with pytest.raises(InputError, match=why):
         shop.run(30)
-    assert len(shop.notes) == runs
+    assert len(shop.notes) == 1
 
 
-def test_the_first_cases_may_need_no_model(shop):
-    shop.write("def answer(task): return ask(task) if '2 +' in task else 10")
-    assert [(row["score"], row["tokens"] > 0) for row in shop.run(3)] == [(1, False), (0, False), (1, True)]
+def test_later_cases_may_need_no_model(shop):
+    shop.write("def answer(task): return ask(task) if '0 +' in task else 11")
+    assert [(row["score"], row["tokens"] > 0) for row in shop.run(3)] == [(1, True), (1, False), (0, False)]
 
 
 def test_an_app_that_overrides_its_environment_still_calls_us(shop):

@@ -26,7 +26,6 @@ from beam_ray.programs.app.worker import Ending
 
 APP_ID, IMPORT, ROLE_HEADER = "(app)", "(import)", "x-beam-ray-role"
 MAX_CALLS = 2000  # in one run; more are a loop with no end
-MAX_QUIET = 20  # cases at the start that it may answer with no call, connection or subprocess
 ATTEMPTS = 3  # at a run whose host is lost
 Inputs = Mapping[str, Any] | None
 OnCall = Callable[[], Awaitable[None]] | None
@@ -36,7 +35,7 @@ class AppRunner:
     def __init__(self, host: Host, models: AppModels, roles: RoleFinder) -> None:
         self._host, self._models, self._roles = host, models, roles
         self._numbers, self._alone = itertools.count(), asyncio.Lock()
-        self._has_called, self._quiet, self._bypass = False, 0, ""
+        self._has_called, self._bypass = False, ""
 
     async def __call__(self, job: Job, account: Account, memo: Any = None) -> Trace:
         """Until the app has called us it runs alone: one that goes around us spends outside the budget."""
@@ -53,8 +52,7 @@ class AppRunner:
                 await alone.aclose()
             run, ending = await self._run(job, job.inputs, account, on_call)
             trace = run.trace(ending)
-            self._quiet += ending.output is not None
-            if not self._has_called and (ending.hosts or self._quiet >= MAX_QUIET):
+            if not self._has_called and (ending.hosts or ending.output is not None):
                 self._bypass = _why_no_call(ending)
                 raise InputError(self._bypass)
             return trace._replace(warnings=self._models.bypassed(ending.hosts))
@@ -104,8 +102,8 @@ class AppRunner:
 def _why_no_call(ending: Ending) -> str:
     if not ending.hosts:
         return (
-            f"the app made no call through beam-ray on its first {MAX_QUIET} cases, and connected to nothing. If it "
-            "answers from a cache, turn that off. If those cases need no model, put one first that does."
+            "the app made no call through beam-ray, so it was not run again. It connected to nothing. If it "
+            "answers from a cache, turn that off. If this case needs no model, put one first that does."
         )
     failure = f", and failed with {ending.error}" if ending.error else ""
     return (
