@@ -83,6 +83,7 @@ class Journal:
                 json.dumps(plan.to_json(names)),
                 json.dumps([[*where, run] for where, run in record.runs.items()]),
                 record.fault,
+                sorted(record.failed),
             ]
             for plan, record in standing.evidence.records.items()
         ]
@@ -92,8 +93,10 @@ class Journal:
     def _from_json(self, saved: dict[str, Any]) -> Standing:
         cases, records = saved["evidence"]
         evidence = Evidence(self._team.base, cases, self._objective)
-        for plan, runs, *fault in records:
-            record = Record({(case, sample): run and tuple(run) for case, sample, run in json.loads(runs)}, *fault)
+        for plan, runs, *rest in records:
+            fault, failed = (*rest, None, None)[:2]  # earlier releases wrote neither
+            by_place = {(case, sample): run and tuple(run) for case, sample, run in json.loads(runs)}
+            record = Record(by_place, fault, set(map(tuple, failed or ())))
             evidence.records[plan_from_json(json.loads(plan), self._team)] = record
         proposed = [plan_from_json(plan, self._team) for plan in saved["proposed"]]
         return Standing(**saved)._replace(proposed=proposed, evidence=evidence)

@@ -21,10 +21,12 @@ from beam_ray.api.progress import Watcher, by_budget, watched
 from beam_ray.api.runtime import running
 from beam_ray.api.workspace import claim
 from beam_ray.core.errors import BeamRayError, InputError
-from beam_ray.core.tuning import RUNGS
-from beam_ray.programs.pair import FIRST, SECOND, Pair
+from beam_ray.core.plan import Plan
+from beam_ray.core.tuning import PILOT_CASES, SAMPLING_SHARE, STEP_SHARE
+from beam_ray.core.usage import Cost
+from beam_ray.programs.pair import FIRST, SECOND, Pair, PairSpace
 from beam_ray.programs.program import Program
-from beam_ray.report.content import bill_of
+from beam_ray.report.content import bill_of, data_of
 from beam_ray.utils.files import write_json
 from beam_ray.utils.loops import run_sync
 
@@ -62,26 +64,43 @@ def compare(
     scorer = next((side.scorer for side in (first, second) if isinstance(side, Program) and side.scorer), "exact")
     pair = Pair(*(program_from(side, None, **{"scorer": scorer} | of_graphs) for side in (first, second)))
     settings = settings_from({"budget_tokens": budget_tokens, "budget_usd": budget_usd, "max_loss": max_loss})
-    cases, budget = examples_for(pair, data, task_field, answer_field).cases, budget_of(settings)
+    examples, budget = examples_for(pair, data, task_field, answer_field), budget_of(settings)
     with ExitStack() as stack:
         folder = Path(out or stack.enter_context(tempfile.TemporaryDirectory(prefix="beam-ray-")))
         workspace = stack.enter_context(claim(folder / "store", [folder / "comparison.json"], []))
         with running(pair, FIRST, runtime, address, budget=budget, store=workspace.store) as driver:
-            evaluator = Evaluator(driver, pair.space(settings), cases, settings, budget)
-            run_sync(watched(_measure(evaluator), driver, progress, lambda s: by_budget(s._replace(phase="comparing"))))
-            result = _result(evaluator) | bill_of(run_sync(driver.status()))
+            evaluator = Evaluator(driver, space := pair.space(settings), examples.cases, settings, budget)
+            measuring = _measure(evaluator, space)
+            run_sync(watched(measuring, driver, progress, lambda status: by_budget(status._replace(phase="comparing"))))
+            result = _result(evaluator) | {"data": data_of(examples, evaluator.near_duplicates)}
+            result |= bill_of(run_sync(driver.status()))
         previous = workspace.make_way(repr(result))
         write_json(folder / "comparison.json", result)
     return result | {"previous": str(previous)} if previous else result
 
 
-async def _measure(evaluator: Evaluator) -> None:
+async def _measure(evaluator: Evaluator, space: PairSpace) -> None:
+    """A budget is divided by what a few cases cost on each side, so that both reach the same cases."""
     from beam_ray.evaluation.baseline import measure_baseline
 
-    await measure_baseline(evaluator, resample=False)
-    for cases in RUNGS[0], evaluator.size:  # the first few show what B costs
-        await evaluator.measure([SECOND], cases)
+    share = 1.0
+    if budget := evaluator.budget:
+        first = await _mean_cost(evaluator, FIRST)
+        space.second = await _mean_cost(evaluator, SECOND)
+        a, b = budget.share(first) * (1 + evaluator.agreement), budget.share(space.second)
+        share = min(SAMPLING_SHARE, a / (a + b)) if a else STEP_SHARE
+    await measure_baseline(evaluator, share, resample=False)
+    for share in STEP_SHARE, SAMPLING_SHARE, 1.0:  # a step that overran the budget would leave all its cases half done
+        with evaluator.spending(share):
+            await evaluator.measure([SECOND])
     evaluator.evidence.keep_cases_of(SECOND)
+
+
+async def _mean_cost(evaluator: Evaluator, side: Plan) -> Cost:
+    """A judge's calls are in what was paid, and stored replies in what they are worth."""
+    jobs = [evaluator.job(side, case, 0) for case in range(min(PILOT_CASES, evaluator.size))]
+    total = Cost.total(max(trace.cost, trace.paid) for trace in await evaluator.backend.measure(jobs))
+    return Cost(math.ceil(total.tokens / len(jobs)), total.usd / len(jobs))
 
 
 def _result(evaluator: Evaluator) -> dict[str, Any]:
@@ -105,6 +124,7 @@ def _result(evaluator: Evaluator) -> dict[str, Any]:
         "fault": fault,
         "metric": "agreement" if evaluator.agreement else "accuracy",
         "cases": evidence.paired(SECOND),
+        "unanswered": evidence.paired(FIRST) - evidence.paired(SECOND),
         "gain": gain.in_points(),
         "max_loss": evaluator.settings.max_loss,
         "scores": by_side(SCORE, 100, 2),

@@ -35,7 +35,7 @@ def compare(
 
 
 def summary_of(result: dict[str, Any]) -> list[str]:
-    from beam_ray.report.summary import by_class, failed_runs, money, points, possible_loss
+    from beam_ray.report.summary import by_class, failed_runs, money, points, possible_loss, rows_left_out
 
     verdicts = {
         "better": "B is better than A.",
@@ -54,6 +54,11 @@ def summary_of(result: dict[str, Any]) -> list[str]:
         f"The comparison spent {money(result['spent_tokens'], result['spent_usd'])}.",
         *presumed_note(result["presumed_tokens"], result["presumed_usd"]),
     ]
+    notes = rows_left_out(result["data"], result["cases"] + result["unanswered"])
+    if result["unanswered"]:
+        notes.append(f"B has no result on {result['unanswered']:,} of A's cases, which could hide a loss.")
     if previous := result.get("previous"):
-        lines.append(f"Note: the earlier comparison was moved to {previous}.")
-    return lines + ([f"Note: {failed_runs(result['failures'])}"] if result["failures"] else [])
+        notes.append(f"the earlier comparison was moved to {previous}.")
+    if result["failures"]:
+        notes.append(failed_runs(result["failures"]))
+    return lines + [f"Note: {note}" for note in notes]

@@ -61,6 +61,16 @@ class Trace(NamedTuple):
         """What the replies that it used are worth, stored ones included."""
         return Cost(sum([turn.cost.tokens for turn in self.turns]), sum([turn.cost.usd for turn in self.turns]))
 
+    @property
+    def failure(self) -> str | None:
+        """Why it has no answer: a call failed, or a reply was cut and nothing came of the run."""
+        if self.error:
+            return self.error
+        cut = next((turn.role for turn in self.turns if turn.reply.cut), None)
+        if cut and not (self.prediction if self.score is None else self.score):
+            return f"{cut}: its reply was cut short. Raise llm.max_tokens"
+        return None
+
     def ended_by(self, error: BudgetExhausted | CallFailed, role: str | None, in_code: bool = False) -> Trace:
         """`in_code` is whether the role is the user's own code."""
         if isinstance(error, BudgetExhausted):

@@ -6,7 +6,7 @@ from collections import Counter
 
 from beam_ray.core import tuning
 from beam_ray.core.errors import BeamRayError
-from beam_ray.core.trace import Trace
+from beam_ray.core.trace import Outcome, Trace
 from beam_ray.data.cases import label_key
 from beam_ray.data.clusters import representatives
 from beam_ray.evaluation.evaluator import Evaluator, Run
@@ -15,12 +15,18 @@ from beam_ray.evaluation.forms import JsonForm
 REFERENCE = -1  # the sample that stands in for labels. No plan shares its calls, which would feign agreement.
 
 
-async def measure_baseline(evaluator: Evaluator, resample: bool = True) -> None:
-    """`resample` is whether further samples may follow, so that it pays to know who is deterministic."""
+async def measure_baseline(evaluator: Evaluator, share: float = tuning.BASELINE_SHARE, resample: bool = True) -> None:
+    """On as many cases as `share` of the budget pays for.
+
+    `resample` is whether further samples may follow, so that it pays to know who is deterministic.
+    """
     space, evidence = evaluator.space, evaluator.evidence
     await evaluator.read_ledger("", 1.0)
-    with evaluator.spending(tuning.BASELINE_SHARE * (1.5 if evaluator.agreement else 1)):
+    with evaluator.spending(share):
         await _pilot(evaluator, twice=resample or evaluator.agreement)
+        if evaluator.size > tuning.KEPT_TRACES:  # look before most of the money is spent
+            await evaluator.run(_missing(evaluator, tuning.KEPT_TRACES, (0, REFERENCE)[: 1 + evaluator.agreement]))
+            _check_failures(evaluator, 2 * tuning.MAX_BASELINE_FAILURES)
         if evaluator.agreement:
             await _make_references(evaluator)
         await evaluator.measure([space.base])
@@ -73,22 +79,13 @@ def _check_failures(evaluator: Evaluator, limit: float) -> None:
     traces = list(evaluator.baseline.values())
     if traces and all(trace.failed_role for trace in traces):
         raise BeamRayError(f"the original failed on every case that was tried: {evaluator.first_error}.")
-    causes = Counter(cause for trace in traces if (cause := _failure(trace)))
+    causes = Counter(trace.failure for trace in traces if trace.failure and trace.outcome is not Outcome.TOO_LARGE)
     if causes.total() > limit * len(traces) and causes.total() >= tuning.PILOT_CASES:
         raise BeamRayError(
             f"the original could not answer in {causes.total():,} of {len(traces):,} runs, so there is nothing sound "
             f"to compare with. The commonest cause: {causes.most_common(1)[0][0].rstrip('.')}. "
             "Mend that, or take those rows out, and run the same command."
         )
-
-
-def _failure(trace: Trace) -> str | None:
-    if trace.failed_role:
-        return trace.error
-    cut = [turn.role for turn in trace.turns if turn.reply.cut]
-    if cut and not (trace.prediction if trace.score is None else trace.score):
-        return f"{cut[0]}: its reply was cut short. Raise llm.max_tokens"
-    return None
 
 
 async def _make_references(evaluator: Evaluator) -> None:

@@ -19,6 +19,7 @@ from beam_ray.evaluation.evidence import Evidence
 from beam_ray.evaluation.forms import JsonForm
 from beam_ray.evaluation.objective import Objective
 from beam_ray.models.ledger import Budget
+from beam_ray.programs.program import JUDGE_ID
 from beam_ray.programs.settings import OptimizationConfig
 from beam_ray.programs.space import Charge, Space
 
@@ -54,7 +55,6 @@ class Evaluator:
         self.near_duplicates = 0
         self.failures: Counter[str] = Counter()  # runs, by the role that failed
         self.first_error: str | None = None
-        self.failed: set[Run] = set()
         self.left = 1.0
         self.width: int | None = None  # tasks in flight, where the endpoint's limit is not the only one
         self._floor = self._foreseen = self._spent = 0.0
@@ -92,7 +92,6 @@ class Evaluator:
         self.cases, self.labels = [self.cases[old] for old in place], [labels[old] for old in place]
         self.baseline = {(place[old], n): trace for (old, n), trace in self.baseline.items() if old in place}
         self._paid_for = Keys(set, {(place[old], n): keys for (old, n), keys in self._paid_for.items() if old in place})
-        self.failed = {(plan, place[old], n) for plan, old, n in self.failed if old in place}
         self.evidence.cases = len(labels)
 
     def learn_costs(self) -> None:
@@ -175,12 +174,13 @@ class Evaluator:
         if trace.outcome is Outcome.OVER_BUDGET:
             self._exhausted = True
             return
-        if trace.error:
-            self.failed.add((plan, case, sample))
         if self.labels[case] is not None and sample >= 0:
             self.evidence.add(plan, case, sample, trace)
         if plan == self.space.base:
-            self.baseline[case, sample] = trace if case < KEPT_TRACES else trace._replace(turns=())
+            is_replay = (case, sample) in self.baseline  # once there are references to score it by
+            self.baseline[case, sample] = trace if case < KEPT_TRACES else trace._replace(turns=(), error=trace.failure)
+            if is_replay and trace.failed_role != JUDGE_ID:
+                return
         elif fault := self._fault_in(trace):
             self.evidence.records[plan].fault = self.evidence.fault(plan) or fault
             return  # it is the cut's doing, and not the user's

@@ -23,6 +23,7 @@ class Record:
 
     runs: dict[tuple[int, int], tuple[float, ...] | None] = field(default_factory=dict)
     fault: str | None = None  # what rules the plan out, whatever it scores
+    failed: set[tuple[int, int]] = field(default_factory=set)  # runs that the store cannot replay
     _by_case: Floats | None = None
 
     def by_case(self, cases: int) -> Floats:
@@ -47,12 +48,14 @@ class Evidence:
         record = self.records.setdefault(plan, Record())
         run = None if trace.score is None else (trace.score, *trace.cost, len(trace.turns), trace.depth)
         record.runs[case, sample], record._by_case = run, None
+        if trace.error:
+            record.failed.add((case, sample))
 
     def absorb(self, other: Evidence) -> None:
         """Take in the runs of another search over the same cases."""
         for plan, theirs in other.records.items():
             own = self.records.get(plan, Record())
-            self.records[plan] = Record(theirs.runs | own.runs, own.fault or theirs.fault)
+            self.records[plan] = Record(theirs.runs | own.runs, own.fault or theirs.fault, own.failed | theirs.failed)
 
     def keep_cases_of(self, plan: Plan) -> None:
         """Leave out the cases that the budget did not reach. They come last in a random order, so no bias follows."""

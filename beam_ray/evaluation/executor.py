@@ -35,11 +35,13 @@ class Executor:
         self._judge = judge and Judge(judge.system_prompt, self.stack.wrap(judge.provider(attempts.get(JUDGE_ID))))
         self._width = 4 * max(1, sum(limiter.max_limit for limiter in self.stack.limiters.values()))
         self._memos: defaultdict[tuple[str, int], dict[Any, Any]] = defaultdict(dict)
+        self._failed_calls: dict[bytes, CallFailed] = {}
         self._failed, self.phase = 0, ""
 
     async def answer(self, job: Job, memo: dict[Any, Any] | None = None) -> Trace:
         """A failure of the program's own doing scores 0, and an outage has no score. What fails every job is raised."""
         account, prediction, score = Account(), None, None
+        account.failed = None if memo is None else self._failed_calls
         trace = await self._run(job, account, memo)
         if trace.output is not None:
             prediction = self.program.extract(trace.output)
@@ -55,7 +57,7 @@ class Executor:
         return trace._replace(paid=account.paid, prediction=prediction, score=score)
 
     async def measure(self, jobs: Sequence[Job], width: int | None = None) -> list[Trace]:
-        """Answer many jobs, `width` at a time. Their replies may stay in memory, for other plans on these cases."""
+        """Answer many jobs, `width` at a time. Replies and failures stay in memory, for other plans on these cases."""
         traces: list[Any] = [None] * len(jobs)
         queue = iter(enumerate(jobs))
 

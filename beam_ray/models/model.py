@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
+from beam_ray.core.errors import CallFailed
 from beam_ray.core.messages import Reply, Request
 from beam_ray.core.usage import Cost, Usage
 from beam_ray.models.config import LLMConfig
@@ -19,6 +20,8 @@ class Account:
     """What some calls added to the bill, failed attempts included and stored replies not."""
 
     paid = Cost()
+    # Shared by the runs of one comparison. A second try at a failed call would flatter the plan that got it.
+    failed: dict[bytes, CallFailed] | None = None
 
 
 class Context(NamedTuple):

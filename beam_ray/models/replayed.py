@@ -8,7 +8,7 @@ import json
 from collections.abc import Callable
 from functools import cache
 
-from beam_ray.core.errors import BeamRayError
+from beam_ray.core.errors import BeamRayError, CallFailed
 from beam_ray.core.messages import Reply, Request
 from beam_ray.models.model import Context, Model, Provider
 from beam_ray.models.store import Store
@@ -26,6 +26,9 @@ class Replayed:
         while twin := store.awaited.get(key):
             if failure := await asyncio.shield(twin):
                 raise failure
+        failed = context.account.failed if context.account else None
+        if failed and key in failed:
+            raise failed[key].with_traceback(None)
         if reply := store.get(key):
             self._on_replay(request, context)
             return reply
@@ -38,6 +41,8 @@ class Replayed:
             return reply
         except BeamRayError as error:
             failure = error
+            if failed is not None and isinstance(error, CallFailed):
+                failed[key] = error
             raise
         finally:
             store.awaited.pop(key).set_result(failure)

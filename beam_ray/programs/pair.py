@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Self
 
 from beam_ray.core.errors import InputError
@@ -43,14 +43,15 @@ class Pair(Program):
 
         async def run(job: Job, account: Account, memo: Any) -> Trace:
             runner = runners["B" if job.plan == SECOND else "A"]
-            return await runner(job._replace(plan=None, deterministic=frozenset()), account, None)
+            return await runner(job._replace(plan=None), account, None)
 
         return run
 
-    def space(self, settings: OptimizationConfig) -> Space:
+    def space(self, settings: OptimizationConfig) -> PairSpace:
         first, second = (side.space(settings) for side in self._sides.values())
-        fingerprint = repr([first.fingerprint, second.fingerprint, *(side.plan for side in self._sides.values())])
-        return _Sides(base=FIRST, roles=("A", "B"), fingerprint=fingerprint, extract=first.extract)
+        plans = [(side.plan.edges, side.plan.stop, sorted(side.plan.skipped)) for side in self._sides.values()]
+        fingerprint = repr([first.fingerprint, second.fingerprint, plans])
+        return PairSpace(base=FIRST, roles=("A", "B"), fingerprint=fingerprint, extract=first.extract)
 
     @property
     def roles(self) -> list[Role]:
@@ -82,8 +83,12 @@ class Pair(Program):
         return type(self)(*(side.in_actor(host) for side in self._sides.values()))
 
 
-class _Sides(Space):
-    """B is taken to cost what A does. The evaluator learns better from its first runs."""
+class PairSpace(Space):
+    second = Cost()  # what a run of B costs. A's is fitted, as any baseline's is
 
     def cost_of(self, plan: Plan, part: Part) -> Cost:
-        return Cost.total(self._costs.values())
+        return self.second if plan == SECOND else Cost.total(self._costs.values())
+
+    def find_deterministic(self, pairs: Sequence[tuple[Trace, Trace]]) -> frozenset[int]:
+        """Its roles are not those of its sides, so each sample is paid for."""
+        return frozenset()

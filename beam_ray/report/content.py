@@ -25,7 +25,6 @@ def build_report(
 ) -> dict[str, Any]:
     names, base = [role.name for role in program.roles], program.base
     lean = finding.best if finding.adopted else finding.original
-    duplicates = examples.duplicates + finding.near_duplicates
     report: dict[str, Any] = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
@@ -45,11 +44,7 @@ def build_report(
         "cases": finding.cases,
         "cases_needed": finding.cases_needed,
         "classes": finding.classes,
-        "data": {
-            "usable": len(examples.cases) - finding.near_duplicates,
-            "duplicates": duplicates,
-            "unlabelled": examples.unlabelled,
-        },
+        "data": data_of(examples, finding.near_duplicates),
         "plans_tried": finding.plans_tried,
         "agents": [role._asdict() for role in program.roles],
         "rounds": program.rounds,
@@ -91,6 +86,11 @@ def build_report(
         speakers = {"before": program.speaker(base), "after": program.speaker(finding.plan)}
         report["speaker_change"] = speakers | {"example": _contrast(program, finding.example)}
     return report | {"summary": summarise(report), "warnings": warn(report)}
+
+
+def data_of(examples: Examples, near_duplicates: int) -> dict[str, int]:
+    usable, duplicates = len(examples.cases) - near_duplicates, examples.duplicates + near_duplicates
+    return {"usable": usable, "duplicates": duplicates, "unlabelled": examples.unlabelled}
 
 
 def bill_of(status: Status) -> dict[str, Any]:

@@ -95,8 +95,19 @@ def failed_runs(failures: dict[str, int]) -> str:
     return f"Some runs failed ({counts}). They score 0, unless an outage was the cause: those are left out."
 
 
+def rows_left_out(data: dict[str, int], cases: int) -> list[str]:
+    warnings = []
+    if data["duplicates"]:
+        warnings.append(f"{data['duplicates']:,} rows repeat another, or nearly so, and count once.")
+    if data["unlabelled"]:
+        warnings.append(f"{data['unlabelled']:,} rows have no answer, and were left out.")
+    if 0 < cases < 0.95 * data["usable"]:
+        warnings.append(f"Only {cases:,} of {data['usable']:,} cases were used; a larger budget covers more.")
+    return warnings
+
+
 def warn(report: Report) -> list[str]:
-    data, failures, warnings = report["data"], report["failures"], []
+    failures, warnings = report["failures"], []
     if failures:
         warnings.append(f"{failed_runs(failures)} The first: {report['first_error']}")
     if ruled_out := report["ruled_out"]:
@@ -115,12 +126,7 @@ def warn(report: Report) -> list[str]:
         )
     if report["cut_replies"]:
         warnings.append(f"{report['cut_replies']:.1%} of the replies were cut at max_tokens.")
-    if data["duplicates"]:
-        warnings.append(f"{data['duplicates']:,} rows repeat another, or nearly so, and count once.")
-    if data["unlabelled"]:
-        warnings.append(f"{data['unlabelled']:,} rows have no answer, and were left out.")
-    if 0 < report["cases"] < 0.95 * data["usable"]:
-        warnings.append(f"Only {report['cases']:,} of {data['usable']:,} cases were used; a larger budget covers more.")
+    warnings += rows_left_out(report["data"], report["cases"])
     if (limit := report["settings"].get("max_depth")) and report["lean"] and report["lean"]["depth"] > limit:
         warnings.append(
             f"No plan within a depth of {limit} was shown to be as good; this one has {report['lean']['depth']}."

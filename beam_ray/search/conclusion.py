@@ -119,7 +119,7 @@ async def _contrast(evaluator: Evaluator, finding: Finding) -> None:
     evidence, sides = evaluator.evidence, (evaluator.space.base, finding.plan)
 
     def answered(case: int) -> bool:  # a failure is not stored, and would be paid for again
-        return all((plan, case, 0) not in evaluator.failed and evidence.has(plan, case, 0) for plan in sides)
+        return all(evidence.has(plan, case, 0) and (case, 0) not in evidence.records[plan].failed for plan in sides)
 
     cases = list(filter(answered, range(evidence.cases)))[:KEPT_TRACES]
     before, after = [await evaluator.backend.measure([evaluator.job(plan, c, 0) for c in cases]) for plan in sides]

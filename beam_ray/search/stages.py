@@ -23,9 +23,8 @@ async def search(evaluator: Evaluator, training: Training, enter: Callable[[str]
     proposed = []
     if await prepare(evaluator):
         enter("searching")
-        passes = tuning.EXPLORATION_PASSES * max(
-            1, tuning.RUNGS[-1] / evaluator.size
-        )  # a rung costs as much on few cases
+        # A rung costs as much on few cases.
+        passes = tuning.EXPLORATION_PASSES * max(1, tuning.RUNGS[-1] / evaluator.size)
         with evaluator.spending(tuning.EXPLORATION_SHARE, passes):
             proposed = await explore(evaluator, training)
     enter("verifying")
@@ -40,7 +39,7 @@ async def prepare(evaluator: Evaluator) -> bool:
     space, evidence = evaluator.space, evaluator.evidence
     if not space.has_alternatives():
         return False
-    await measure_baseline(evaluator)
+    await measure_baseline(evaluator, tuning.BASELINE_SHARE * (1.5 if evaluator.agreement else 1))
     if interval(1 - evidence.by_case(space.base)).low < -evidence.objective.max_loss:  # not even a perfect one
         return False
     with evaluator.spending(tuning.YARDSTICK_SHARE):

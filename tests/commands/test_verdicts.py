@@ -10,6 +10,7 @@ import pytest
 
 import beam_ray
 from beam_ray import BeamRayError, Reply
+from beam_ray.cli.compare import summary_of
 from tests.endpoint import error, prompt_of
 
 SAMPLES = itertools.count()
@@ -38,9 +39,9 @@ def optimize(project, **options):
     return beam_ray.optimize(project.team, project.data, project.out, **options)
 
 
-def compare(project, a, b):
+def compare(project, a, b, **options):
     sides = (voters(project, llm, name=f"{side}.yaml") for side, llm in (("a", a), ("b", b)))
-    return beam_ray.compare(*sides, project.data, runtime="local")
+    return beam_ray.compare(*sides, project.data, runtime="local", **options)
 
 
 def speakers(report):
@@ -89,6 +90,45 @@ def test_a_baseline_that_runs_out_of_tokens_gives_no_verdict_but_the_cure(projec
     with pytest.raises(BeamRayError, match=r"nothing sound to compare with.*max_tokens"):
         optimize(project)
     assert not (project.out / "team.json").exists()
+
+
+def test_a_cut_baseline_is_noticed_among_more_cases_than_are_kept_whole(project, monkeypatch):
+    def respond(body):
+        return project.endpoint.completion(body, "Let me see", "length") if number_in(body) % 10 < 3 else right(body)
+
+    monkeypatch.setattr("beam_ray.evaluation.evaluator.KEPT_TRACES", 10)
+    project.endpoint.respond = respond
+    with pytest.raises(BeamRayError, match=r"could not answer in 30 of 100.*max_tokens"):
+        compare(project, "x", "y")
+
+
+def refusing_once(project):
+    """One row in twelve is refused, and would be answered if it were asked again."""
+    refused = set()
+
+    def respond(body):
+        if body["model"] == "x" and number_in(body) % 12 == 0 and number_in(body) not in refused:
+            refused.add(number_in(body))
+            return project.endpoint.completion(body, None, refusal="I cannot.")
+        return right(body)
+
+    project.endpoint.respond = respond
+
+
+def test_a_team_is_no_better_than_itself_for_a_second_try_at_its_failures(project):
+    refusing_once(project)
+    result = compare(project, "x", "x")
+    assert (result["verdict"], result["scores"], project.endpoint.calls) == ("as_good", {"a": 91, "b": 91}, 100)
+
+
+def test_a_failed_call_fails_for_every_plan_that_shares_it(project):
+    refusing_once(project)
+    voters(project, {"model_name": "x", "temperature": 0}, {"model_name": "y", "temperature": 0})
+    text = project.team.read_text().replace("name: a0", "keep: true\n  name: a0")
+    project.team.write_text(text)
+    report = optimize(project)
+    assert (speakers(report), report["original"]["score"], report["lean"]["score"]) == ({"a0"}, 91, 91)
+    assert project.endpoint.calls == 200
 
 
 def look_up(state):
@@ -160,6 +200,18 @@ def test_compare_gives_each_sides_dollars(project):
     assert result["usd"] == pytest.approx(
         {"a": result["tokens"]["a"] / 1e6, "b": 3 * result["tokens"]["b"] / 1e6}, 1e-3
     )
+
+
+@pytest.mark.parametrize("labelled", [True, False])
+@pytest.mark.parametrize("wordy", ["a", "b"])
+def test_compare_divides_its_budget_by_what_each_side_costs(project, wordy, labelled):
+    project.endpoint.respond = lambda body: "Hm. " * 800 * (body["model"] == wordy) + right(body)
+    project.write_data(100, labelled=labelled)
+    needed = compare(project, "a", "b")["spent_tokens"]
+    assert compare(project, "a", "b", budget_tokens=int(1.2 * needed))["cases"] == 100
+    half = compare(project, "a", "b", budget_tokens=needed // 2)
+    assert 38 <= half["cases"] < 50 and half["spent_tokens"] <= needed // 2
+    assert f"Only {half['cases']} of 100 cases" in str(summary_of(half))
 
 
 # Classes, form and who speaks

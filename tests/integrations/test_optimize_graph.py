@@ -62,9 +62,7 @@ def test_the_example_skips_its_redundant_nodes():
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples/langgraph_app.py"))
     plan = optimize_graph(example["build"](), example["examples"](range(24)), "number", **LENIENT)
     assert plan.skipped == ["planner", "optimist", "sceptic", "reviewer"]
-    assert {("solver" in crash["skipped"], crash["error"]) for crash in plan.report["crashes"]} == {
-        (True, "KeyError: 'answer'")
-    }
+    assert {"skipped": ["solver"], "error": "KeyError: 'answer'"} in plan.report["crashes"]
 
 
 def test_one_of_two_twins_stays_and_a_second_search_is_free(tmp_path):
