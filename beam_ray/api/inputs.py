@@ -13,7 +13,6 @@ from pydantic import ValidationError
 from beam_ray.api.graph import AgentGraph
 from beam_ray.core.errors import InputError
 from beam_ray.data.cases import Case, Examples, distinct, label_key, read_cases
-from beam_ray.data.clusters import representatives
 from beam_ray.models.ledger import Budget
 from beam_ray.programs.app.config import is_app_file
 from beam_ray.programs.program import Program
@@ -130,6 +129,8 @@ class Rows:
 def examples_for(
     program: Program, data: DataSource, task_field: str | None = None, answer_field: str | None = None
 ) -> Examples:
+    from beam_ray.data.clusters import representatives  # a run that only answers needs no SciPy
+
     rows = Rows(program, data, task_field, answer_field)
     try:
         cases = distinct(rows, program.fields)

@@ -59,7 +59,7 @@ class Evidence:
 
     def keep_cases_of(self, plan: Plan) -> None:
         """Leave out the cases that the budget did not reach. They come last in a random order, so no bias follows."""
-        self.cases = 1 + max((case for case, _ in self.records.get(plan, Record()).runs), default=0)
+        self.cases = 1 + max((case for case, _ in self.records.get(plan, Record()).runs), default=-1)
         self.classes = {
             name: kept for name, cases in self.classes.items() if (kept := [c for c in cases if c < self.cases])
         }

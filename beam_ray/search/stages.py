@@ -40,11 +40,12 @@ async def prepare(evaluator: Evaluator) -> bool:
     if not space.has_alternatives():
         return False
     await measure_baseline(evaluator, tuning.BASELINE_SHARE * (1.5 if evaluator.agreement else 1))
-    if interval(1 - evidence.by_case(space.base)).low < -evidence.objective.max_loss:  # not even a perfect one
+    perfect = interval(1 - evidence.by_case(space.base))
+    if not evidence.paired(space.base) or perfect.low < -evidence.objective.max_loss:
         return False
     with evaluator.spending(tuning.YARDSTICK_SHARE):
         await rank_alone(evaluator, [*space.members(), *filter(None, [space.plain_vote()])])
-    return bool(evidence.paired(space.base))
+    return True
 
 
 async def explore(evaluator: Evaluator, training: Training) -> list[Plan]:

@@ -300,6 +300,13 @@ def test_sampling_stops_when_it_can_change_nothing(project):
     assert report["spent_tokens"] <= 4 * 100 * report["original"]["tokens"]
 
 
+def test_a_budget_that_ends_before_any_reference_gives_no_verdict(project):
+    team, rows = project.team, project.write_data(20, labelled=False)
+    assert optimize(project, budget_tokens=50, max_loss=100)["reason"] == "budget"
+    with pytest.raises(BeamRayError, match="the budget ran out"):
+        beam_ray.compare(team, team, rows, budget_tokens=50, runtime="local")
+
+
 def test_nothing_is_spent_where_no_cheaper_plan_is_allowed(project):
     voters(project, "x")
     done = project.cli("optimize", "team.yaml", "--data", "data.jsonl", "--budget-tokens", 10**6, "--runtime", "local")

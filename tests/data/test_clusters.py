@@ -20,9 +20,10 @@ REPEATED = {
 }
 
 
+@pytest.mark.parametrize("copies", [25, 250])
 @pytest.mark.parametrize("form", REPEATED)
-def test_rows_that_differ_in_what_does_not_matter_count_once(form):
-    rng, topics = random.Random(0), TOPICS * 25
+def test_rows_that_differ_in_what_does_not_matter_count_once(form, copies):
+    rng, topics = random.Random(0), TOPICS * copies
     texts = [REPEATED[form](rng, n, topic) for n, topic in enumerate(topics)]
     assert len(representatives(texts, topics)) <= 16
 
@@ -50,4 +51,5 @@ def test_similar_but_distinct_tasks_count_in_full(seed):
         [(f"Order {n}. Look in the ledger. What is the total?", str(rng.randrange(100))) for n in range(200)],
         [(f"Is payment {n} of {a} dollars a fraud?", "no" if n % 20 else "yes") for n, (a, _) in enumerate(pairs)],
     ]
-    assert [len(representatives(*zip(*rows, strict=True))) for rows in tasks] == [200] * 3
+    tasks += [sorted(rows, key=lambda row: row[1]) for rows in tasks]  # as many a file of examples is
+    assert [len(representatives(*zip(*rows, strict=True))) for rows in tasks] == [200] * 6
