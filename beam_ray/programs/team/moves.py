@@ -38,11 +38,12 @@ def additions(plan: Plan, spare: Sequence[Call], possible: Collection[Edge]) -> 
 
 
 def second_opinions(plan: Plan, spare: Sequence[Call], possible: Collection[Edge]) -> Iterator[Plan]:
-    """The last speaker becomes the first of some voters, who read what it reads."""
-    if plan.decision == "direct" and (sources := plan.reads[plan.heard[0]]):
+    """A last speaker who has read all that the decision does becomes the first of some voters, who read the same."""
+    *earlier, last = plan.heard
+    if (sources := plan.reads[last]) and set(earlier) <= set(sources):
         able = [call for call in spare if all(Edge(source, call) in possible for source in sources)]
         for lead in LEADS[:2]:
-            voters = vote([*plan.heard, *able][: 2 * lead], lead)
+            voters = vote([last, *able][: 2 * lead], lead)
             edges = {Edge(source, voter) for voter in voters.heard for source in sources}
             yield from [replace(voters, messages=plan.messages | edges)] if voters.stop else []
 
