@@ -22,7 +22,7 @@ from beam_ray.api.runtime import running
 from beam_ray.api.workspace import claim
 from beam_ray.core.errors import BeamRayError, InputError
 from beam_ray.core.plan import Plan
-from beam_ray.core.tuning import PILOT_CASES, SAMPLING_SHARE, STEP_SHARE
+from beam_ray.core.tuning import MIN_STEP, SAMPLING_SHARE, STEP_SHARE
 from beam_ray.core.usage import Cost
 from beam_ray.programs.pair import FIRST, SECOND, Pair, PairSpace
 from beam_ray.programs.program import Program
@@ -98,7 +98,7 @@ async def _measure(evaluator: Evaluator, space: PairSpace) -> None:
 
 async def _mean_cost(evaluator: Evaluator, side: Plan) -> Cost:
     """A judge's calls are in what was paid, and stored replies in what they are worth."""
-    jobs = [evaluator.job(side, case, 0) for case in range(min(PILOT_CASES, evaluator.size))]
+    jobs = [evaluator.job(side, case, 0) for case in range(min(MIN_STEP, evaluator.size))]
     total = Cost.total(max(trace.cost, trace.paid) for trace in await evaluator.backend.measure(jobs))
     return Cost(math.ceil(total.tokens / len(jobs)), total.usd / len(jobs))
 
@@ -109,7 +109,8 @@ def _result(evaluator: Evaluator) -> dict[str, Any]:
 
     evidence = evaluator.evidence
     if not evidence.paired(SECOND):
-        raise BeamRayError(f"no case was answered by both sides: {evaluator.first_error or 'the budget ran out'}.")
+        cause = evaluator.first_error if SECOND in evidence.records else None
+        raise BeamRayError(f"no case was answered by both sides: {cause or 'the budget ran out'}.")
 
     def by_side(measure: int, scale: int, digits: int) -> dict[str, float | None]:
         means = {"a": evidence.mean(FIRST, measure, SECOND), "b": evidence.mean(SECOND, measure)}

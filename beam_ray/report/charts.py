@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from beam_ray.core.plan import DECIDER_ID
 from beam_ray.report.summary import Report
 
-MOST_MESSAGES = 500
+MAX_MESSAGES = 500
 
 
 class Scale(NamedTuple):
@@ -129,7 +129,7 @@ def message_worth(report: Report) -> Effects:
         _effect(f"{row['from']} → {row['to']}", (row["from"], row["to"]) in kept, row)
         for row in report["worth"]["edges"]
     ]
-    return _effects(sorted(rows, key=lambda row: -abs(row.estimate) / (row.high - row.low + 0.01)), MOST_MESSAGES)
+    return _effects(sorted(rows, key=lambda row: -abs(row.estimate) / (row.high - row.low + 0.01)), MAX_MESSAGES)
 
 
 def _effect(name: str, is_kept: bool, worth: dict[str, float]) -> Effect:

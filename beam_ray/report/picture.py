@@ -12,9 +12,9 @@ from beam_ray.core.plan import DECISION, Call, Edge, Plan
 from beam_ray.report.summary import Report
 
 ROW, COLUMN, TOP, RADIUS = 30, 76, 40, 7
-LONGEST_NAME, LETTER = 16, 7.4  # in characters, and the width of one
-MOST_LINES = 600  # kept, and as many removed. More would be a blur, and a heavy one
-MOST_ARROWS = 40
+MAX_NAME_LENGTH, LETTER_WIDTH = 16, 7.4  # in characters, and the width of one
+MAX_LINES = 600  # kept, and as many removed. More would be a blur, and a heavy one
+MAX_ARROWS = 40
 
 
 class Dot(NamedTuple):
@@ -56,7 +56,7 @@ class _Grid:
     def __init__(self, agents: list[str], rounds: int) -> None:
         self._agents, self._rounds = agents, rounds
         self._names = {Call(r, a): f"{name}@{r + 1}" for r in range(rounds) for a, name in enumerate(agents)}
-        self._left = round(LETTER * min(LONGEST_NAME, max(map(len, agents)))) + 26
+        self._left = round(LETTER_WIDTH * min(MAX_NAME_LENGTH, max(map(len, agents)))) + 26
         self._column = COLUMN if rounds > 2 else COLUMN + 28
 
     def plan(self, saved: dict[str, Any]) -> Plan:
@@ -87,8 +87,8 @@ class _Grid:
             method={"reference": "model", "majority": "vote", "direct": "direct"}[plan.decision],
             removed="".join(map(self._line, _thinned(removed))),
             ink=round(max(0.16, min(0.85, 3.6 / math.sqrt(len(kept)))), 2),
-            has_arrows=len(kept) <= MOST_ARROWS,
-            is_thinned=max(len(kept), len(removed)) > MOST_LINES,
+            has_arrows=len(kept) <= MAX_ARROWS,
+            is_thinned=max(len(kept), len(removed)) > MAX_LINES,
         )
 
     def _place(self, call: Call) -> tuple[int, int]:
@@ -117,11 +117,11 @@ def _edges(plan: Plan) -> set[Edge]:
 
 
 def _thinned(edges: Collection[Edge]) -> list[Edge]:
-    """At most MOST_LINES, spread evenly over the picture."""
+    """At most MAX_LINES, spread evenly over the picture."""
     ordered = sorted(edges)
-    return ordered if len(ordered) <= MOST_LINES else sorted(random.Random(0).sample(ordered, MOST_LINES))
+    return ordered if len(ordered) <= MAX_LINES else sorted(random.Random(0).sample(ordered, MAX_LINES))
 
 
 def _label(name: str) -> str:
     """Copies of an agent differ at the end of their names, so that is kept."""
-    return name if len(name) <= LONGEST_NAME else f"{name[: LONGEST_NAME - 6]}…{name[-5:]}"
+    return name if len(name) <= MAX_NAME_LENGTH else f"{name[: MAX_NAME_LENGTH - 6]}…{name[-5:]}"

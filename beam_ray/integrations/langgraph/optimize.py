@@ -19,7 +19,7 @@ from beam_ray.core.errors import InputError
 from beam_ray.data.cases import Examples
 from beam_ray.integrations.langgraph.plan import SkipPlan
 from beam_ray.models.config import LLMConfig
-from beam_ray.programs.langgraph.app import Output
+from beam_ray.programs.langgraph.invoker import Output
 from beam_ray.programs.langgraph.nodes import require_beam_nodes
 from beam_ray.programs.langgraph.program import GraphProgram
 from beam_ray.programs.settings import OptimizationConfig
@@ -67,17 +67,17 @@ def optimize_graph(
         raise InputError(f"{', '.join(unknown)}: a graph's search has no such setting. It has {', '.join(SETTINGS)}.")
     chosen, examples = settings_from(settings), examples_for(program, data, answer_field=answer_field)
     if dry_run:
-        return SkipPlan(dict.fromkeys(program.app.nodes, True), _forecast(program, examples, chosen))
+        return SkipPlan(dict.fromkeys(program.invoker.nodes, True), _forecast(program, examples, chosen))
     if not budget_of(chosen):
         raise InputError("a search needs a budget. Give budget_tokens or budget_usd; dry_run=True helps to choose one.")
     with ExitStack() as stack:
         folder = Path(out or stack.enter_context(tempfile.TemporaryDirectory(prefix="beam-ray-")))
         workspace = stack.enter_context(claim(folder / "store", [folder / name for name in RESULTS], paths_among(data)))
         finding, report = find_plan(program, examples, chosen, workspace.store)
-        masks = {name: name not in finding.plan.skipped for name in program.app.nodes}
+        masks = {name: name not in finding.plan.skipped for name in program.invoker.nodes}
         plan = SkipPlan(masks, _by_node(program, finding, report))
         refuse_to_forget(folder, report)
-        if previous := workspace.make_way(digest(program.app.identity, examples.signature, chosen, masks)):
+        if previous := workspace.make_way(digest(program.invoker.identity, examples.signature, chosen, masks)):
             plan.report["warnings"].append(f"The folder's earlier result was moved to {previous}.")
         plan.save(folder / "plan.json")
         write_json(folder / "report.json", plan.report)
@@ -87,7 +87,7 @@ def optimize_graph(
 
 def _by_node(program: GraphProgram, finding: Finding, report: dict[str, Any]) -> dict[str, Any]:
     """The report of any program, and what only a graph's has."""
-    nodes = program.app.nodes
+    nodes = program.invoker.nodes
     for side, point in ("before", report["original"]), ("after", report["lean"]):
         running = [role.name for role in program.roles if side == "before" or role.name not in finding.plan.skipped]
         used = dict.fromkeys(running, 0.0) | report["tokens_by_agent"].get(side, {})

@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field, ValidationError, field_validator, m
 from beam_ray.core.errors import InputError
 from beam_ray.models.config import LLMConfig, Settings
 from beam_ray.programs.settings import OptimizationConfig
-from beam_ray.programs.team.config import Code, JudgeConfig
+from beam_ray.programs.team.config import CodeField, JudgeConfig
 from beam_ray.programs.team.storage import explain, read_document, refuse_keys, without_blanks
 from beam_ray.utils.files import check_format
 
@@ -46,7 +46,7 @@ class AppConfig(Settings):
     models: list[RemoteModel] = Field(default=[])
     """What a role may be moved to, and prices. Each is merged over `llm`."""
     roles: dict[str, RoleConfig] = Field(default={})
-    scorer: Code = None
+    scorer: CodeField = None
     """number, math, choice, exact, contains, f1, judge, or module:function."""
     judge: JudgeConfig | None = None
     """The model and rubric of the judge scorer."""

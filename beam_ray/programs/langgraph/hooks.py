@@ -14,8 +14,8 @@ from typing import Any
 
 from langchain_core.language_models import BaseChatModel, BaseLLM
 
+from beam_ray.programs.langgraph.call import LangChainCall
 from beam_ray.programs.langgraph.meter import current_meter, metering
-from beam_ray.programs.langgraph.model_call import ModelCall
 from beam_ray.utils.loops import in_thread
 
 
@@ -46,7 +46,7 @@ def _hook_models(kind: Any) -> None:
             return work() if name == "agenerate" else in_thread(work)
 
         prompts = args[0] if args else kwargs.get("messages") or kwargs["prompts"]
-        return meter.submit(meter.send(ModelCall(model, prompts, kwargs), attempt))
+        return meter.submit(meter.send(LangChainCall(model, prompts, kwargs), attempt))
 
     def generate(model: Any, *args: Any, **kwargs: Any) -> Any:
         sent = send("generate", model, args, kwargs)

@@ -24,7 +24,7 @@ from beam_ray.models.ledger import Ledger
 from beam_ray.models.model import Attempt, Context, Provider
 from beam_ray.models.prices import Price, price_of
 from beam_ray.models.retried import MAX_BACKOFF, backoff
-from beam_ray.programs.langgraph.model_call import ModelCall
+from beam_ray.programs.langgraph.call import LangChainCall
 from beam_ray.programs.langgraph.nodes import speaking
 
 GROWTH = 4  # of a cap that we gave, when a reply runs into it
@@ -32,7 +32,7 @@ metering: ContextVar[Meter | None] = ContextVar("beam_meter", default=None)
 _attempt: ContextVar[Attempt] = ContextVar("beam_attempt")  # set while a call is being made
 
 
-class Stop(BaseException):
+class RunAborted(BaseException):
     """Ends a run. It is no Exception, so that the graph's own retries and fallbacks let it pass."""
 
 
@@ -51,8 +51,8 @@ def report_usage(prompt_tokens: int, completion_tokens: int) -> None:
             counted.result()
 
 
-class Models:
-    """What all runs of one graph know of its models, by name and address."""
+class GraphBudget:
+    """What all runs of one graph share: the ledger, and the price and cap of each model."""
 
     def __init__(self, ledger: Ledger, llm: LLMConfig, prices: Mapping[str, PriceConfig]) -> None:
         self.ledger, self.llm, self._prices = ledger, llm, prices
@@ -66,7 +66,7 @@ class Models:
         own = price_of(LLMConfig(model_name=name, price=self._prices.get(name or "")), address or "")
         return own if own.known else price_of(self.llm)
 
-    def budgeted(self, call: ModelCall) -> Budgeted:
+    def budgeted(self, call: LangChainCall) -> Budgeted:
         if (key := (call.name, call.address, call.takes_cap)) not in self._budgeted:
             settings, is_capped = LLMConfig(model_name=call.name), call.takes_cap
             provider = Provider(lambda request: _attempt.get()(request), settings, "", str, is_capped, not is_capped)
@@ -101,11 +101,11 @@ class Meter(BaseCallbackHandler):
 
     run_inline = True
 
-    def __init__(self, models: Models, context: Context) -> None:
-        self._models, self._context, self._loop = models, context, asyncio.get_running_loop()
+    def __init__(self, budget: GraphBudget, context: Context) -> None:
+        self._budget, self._context, self._loop = budget, context, asyncio.get_running_loop()
         self._pending: set[Future[Any]] = set()
         self.calls: list[tuple[str | None, str | None, str | None, Reply]] = []  # node, model, address and reply
-        self.steps, self.most_tokens = 0, math.inf
+        self.steps, self.max_tokens = 0, math.inf
         self.steps_with_calls: set[Any] = set()
         self.stopped: Exception | None = None
         self._has_ended = False
@@ -113,33 +113,35 @@ class Meter(BaseCallbackHandler):
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """A call in a thread outlives a run that crashes, and is billed all the same."""
-        if self._models.runs and self._models.ledger.budget:  # the first goes alone, and shows what it reports
-            await self._models.has_run.wait()
-        self._models.runs += 1
+        if self._budget.runs and self._budget.ledger.budget:  # the first goes alone, and shows what it reports
+            await self._budget.has_run.wait()
+        self._budget.runs += 1
         try:
-            await self._models.wait_for_room()
+            await self._budget.wait_for_room()
             yield
             self._has_ended = True
             await asyncio.gather(*map(asyncio.wrap_future, self._pending.copy()), return_exceptions=True)
         finally:
             self._has_ended = True
-            self._models.runs -= 1
-            self._models.has_run.set()
+            self._budget.runs -= 1
+            self._budget.has_run.set()
 
     def submit(self, work: Coroutine[Any, Any, Any]) -> Future[Any]:
         self._pending.add(future := asyncio.run_coroutine_threadsafe(work, self._loop))
         future.add_done_callback(self._pending.discard)
         return future
 
-    async def send(self, call: ModelCall, generate: Callable[[Any], Awaitable[LLMResult]]) -> LLMResult:
+    async def send(self, call: LangChainCall, generate: Callable[[Any], Awaitable[LLMResult]]) -> LLMResult:
         """Make the retries that the SDK would have made. The graph gets the model's own result or its own error."""
-        caps, failures = self._models.caps, 0
+        caps, failures = self._budget.caps, 0
         while True:
-            cap = call.cap or caps.get(call.name, self._models.llm.max_tokens)
+            cap = call.cap or caps.get(call.name, self._budget.llm.max_tokens)
             reply, result = await self._try(call, cap, generate)
             was_cut = reply.cut if isinstance(reply, Reply) else isinstance(reply, OutOfTokens)
-            if was_cut and call.takes_cap and not call.cap and cap < call.longest:  # as written, it would have gone on
-                caps[call.name] = max(caps.get(call.name, 0), min(GROWTH * cap, call.longest))
+            if (
+                was_cut and call.takes_cap and not call.cap and cap < call.max_output
+            ):  # as written, it would have gone on
+                caps[call.name] = max(caps.get(call.name, 0), min(GROWTH * cap, call.max_output))
             elif isinstance(reply, Reply):
                 self._record(call.name, call.address, reply)
                 return result
@@ -151,12 +153,12 @@ class Meter(BaseCallbackHandler):
     async def count(self, reply: Reply) -> None:
         """Charge a call that has been made, and stop unless another would fit."""
         self._record(None, None, reply)
-        cost = self._models.charge(reply.usage)
+        cost = self._budget.charge(reply.usage)
         if account := self._context.account:
             account.paid = account.paid.plus(cost)
         self._check()
         try:
-            await self._models.wait_for_room()
+            await self._budget.wait_for_room()
         except BeamRayError as error:
             raise self._stop(error) from None
 
@@ -170,7 +172,9 @@ class Meter(BaseCallbackHandler):
 
     on_chat_model_start = on_llm_start
 
-    async def _try(self, call: ModelCall, cap: int, generate: Callable[[Any], Awaitable[LLMResult]]) -> tuple[Any, Any]:
+    async def _try(
+        self, call: LangChainCall, cap: int, generate: Callable[[Any], Awaitable[LLMResult]]
+    ) -> tuple[Any, Any]:
         """The reply or the failure, in our terms and in LangChain's."""
         outcome: list[Any] = []
 
@@ -187,7 +191,7 @@ class Meter(BaseCallbackHandler):
         self._check()
         _attempt.set(attempt)
         try:
-            return await self._models.budgeted(call).complete(call.request(cap), self._context), outcome[0]
+            return await self._budget.budgeted(call).complete(call.request(cap), self._context), outcome[0]
         except BeamRayError as error:
             if not outcome:
                 raise self._stop(error) from None
@@ -199,11 +203,11 @@ class Meter(BaseCallbackHandler):
 
     def _check(self) -> None:
         if self.stopped or self._has_ended:
-            raise Stop
-        if sum(reply.tokens for *_, reply in self.calls) > self.most_tokens:
+            raise RunAborted
+        if sum(reply.tokens for *_, reply in self.calls) > self.max_tokens:
             raise self._stop(RuntimeError("it was stopped at several times the tokens of the dearest full run"))
 
-    def _stop(self, cause: Exception) -> Stop:
+    def _stop(self, cause: Exception) -> RunAborted:
         if not self._has_ended:
             self.stopped = self.stopped or cause
-        return Stop()
+        return RunAborted()

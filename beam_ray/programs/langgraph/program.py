@@ -17,7 +17,7 @@ from beam_ray.data.scorers import get_scorer
 from beam_ray.models.config import LLMConfig, PriceConfig, Settings
 from beam_ray.models.model import Attempt
 from beam_ray.models.stack import Stack
-from beam_ray.programs.langgraph.app import App, Output
+from beam_ray.programs.langgraph.invoker import Invoker, Output
 from beam_ray.programs.langgraph.nodes import OTHERS
 from beam_ray.programs.langgraph.runner import GraphRunner
 from beam_ray.programs.program import JUDGE_ID, Program, Role, Runner
@@ -30,7 +30,7 @@ from beam_ray.programs.team.storage import explain
 RUNS_AT_ONCE = 16
 
 
-class _Models(Settings):
+class _ModelSettings(Settings):
     llm: LLMConfig
     prices: dict[str, PriceConfig]
     judge: JudgeConfig | None
@@ -57,34 +57,34 @@ class GraphProgram(Program):
         prices: Mapping[str, Any] | None = None,
         judge: Any = None,
     ) -> None:
-        self.app = App(graph, inputs, output, config, context)
-        self.plan = Plan(skipped=self.app.skipped)
+        self.invoker = Invoker(graph, inputs, output, config, context)
+        self.plan = Plan(skipped=self.invoker.skipped)
         try:
-            self._models = _Models.model_validate({"llm": llm or {}, "prices": prices or {}, "judge": judge})
+            self._settings = _ModelSettings.model_validate({"llm": llm or {}, "prices": prices or {}, "judge": judge})
         except ValidationError as error:
-            raise InputError(explain(error, _Models)) from None
+            raise InputError(explain(error, _ModelSettings)) from None
         self.scorer, self.judge = None, None
         if scorer != "judge":
             self.scorer = get_scorer(scorer)
-        elif (own := self._models.judge) and own.llm:
+        elif (own := self._settings.judge) and own.llm:
             self.judge = AgentNode(id=JUDGE_ID, llm=own.llm, system_prompt=own.rubric).resolved()
         else:
             raise InputError('judge: the judge scorer needs a model. Give judge={"llm": ..., "rubric": ...}.')
 
     @property
     def roles(self) -> list[Role]:
-        return [*(Role(name, None, node.keep) for name, node in self.app.nodes.items()), Role(OTHERS, None, True)]
+        return [*(Role(name, None, node.keep) for name, node in self.invoker.nodes.items()), Role(OTHERS, None, True)]
 
     def start(self, stack: Stack, attempts: Mapping[str, Attempt]) -> Runner:
-        llm = self._models.llm.over(LLMConfig(max_concurrency=RUNS_AT_ONCE))
-        return GraphRunner(self.app, self.plan, stack, llm, self._models.prices).run
+        llm = self._settings.llm.over(LLMConfig(max_concurrency=RUNS_AT_ONCE))
+        return GraphRunner(self.invoker, self.plan, stack, llm, self._settings.prices).run
 
     def space(self, settings: OptimizationConfig) -> Space:
         kept = frozenset(number for number, role in enumerate(self.roles) if role.keep)
         return GraphSpace(
             base=self.base,
             roles=tuple(role.name for role in self.roles),
-            fingerprint=repr((self.app.identity, self.scorer and self.scorer.name)),
+            fingerprint=repr((self.invoker.identity, self.scorer and self.scorer.name)),
             keep=kept,
             marked=kept,
             extract=self.scorer.extract if self.scorer else None,
@@ -93,7 +93,7 @@ class GraphProgram(Program):
         )
 
     def describe(self, plan: Plan) -> str:
-        skipped = [name for name in self.app.nodes if name in plan.skipped]
+        skipped = [name for name in self.invoker.nodes if name in plan.skipped]
         return f"no call in {', '.join(skipped)}" if skipped else "every call"
 
 

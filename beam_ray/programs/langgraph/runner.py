@@ -22,41 +22,43 @@ from beam_ray.models.config import LLMConfig, PriceConfig
 from beam_ray.models.langchain.failures import endpoint_failure
 from beam_ray.models.model import Account, Context
 from beam_ray.models.stack import Stack
-from beam_ray.programs.langgraph.app import App
 from beam_ray.programs.langgraph.hooks import install_hooks
-from beam_ray.programs.langgraph.meter import Meter, Models, Stop, metering
+from beam_ray.programs.langgraph.invoker import Invoker
+from beam_ray.programs.langgraph.meter import GraphBudget, Meter, RunAborted, metering
 from beam_ray.programs.langgraph.nodes import OTHERS
 from beam_ray.programs.team.node import AgentNode
 
 # A node that ends a loop may be the one that is skipped. Such a run stops at this multiple of the longest full one.
 RUNAWAY = 3
 SILENT_RUNS = 10  # without a token, after which the graph is taken to report none
-Run = dict[str, Any]  # as it is stored: `output` or `crash` and `node`, with `steps`, `depth` and `calls`
+StoredRun = dict[str, Any]  # as it is stored: `output` or `crash` and `node`, with `steps`, `depth` and `calls`
 
 
 class _Unstored(CallFailed):
     """A run whose failure may not come again: a refused call, or a crash of the graph as written."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: StoredRun) -> None:
         super().__init__(run["crash"])
         self.run = run
 
 
 class GraphRunner:
-    def __init__(self, app: App, plan: Plan, stack: Stack, llm: LLMConfig, prices: Mapping[str, PriceConfig]) -> None:
+    def __init__(
+        self, invoker: Invoker, plan: Plan, stack: Stack, llm: LLMConfig, prices: Mapping[str, PriceConfig]
+    ) -> None:
         install_hooks()
-        self._app, self._plan, self._models = app, plan, Models(stack.ledger, llm, prices)
+        self._invoker, self._plan, self._budget = invoker, plan, GraphBudget(stack.ledger, llm, prices)
         self._store = stack.store
-        self._calls = {name: Call(0, number) for number, name in enumerate([*app.nodes, OTHERS])}
+        self._calls = {name: Call(0, number) for number, name in enumerate([*invoker.nodes, OTHERS])}
         # Stored runs are filed under this node's identity. `complete` takes the place of its function.
         self._stored = stack.wrap(AgentNode(OTHERS, llm=llm, execute_fn=dict).resolved().provider(), self)
-        self._runs = self._most_tokens = self._most_steps = 0
+        self._runs = self._max_tokens = self._max_steps = 0
 
     async def run(self, job: Job, account: Account, memo: Any = None) -> Trace:
-        skipped = [name for name in self._app.nodes if name in (job.plan or self._plan).skipped]
+        skipped = [name for name in self._invoker.nodes if name in (job.plan or self._plan).skipped]
         assert self._store
         # Runs are filed under the strict identity that the graph had when this store first met it.
-        graph = await self._store.remember(self._app.identity, self._app.strict_identity)
+        graph = await self._store.remember(self._invoker.identity, self._invoker.strict_identity)
         request = Request(state={"graph": graph, "row": job.inputs, "skipped": skipped})
         sample = min(0, job.sample) if job.deterministic else job.sample
         try:
@@ -79,15 +81,15 @@ class GraphRunner:
         """One attempt at a whole run."""
         assert request.state
         row, skipped, config = request.state["row"], request.state["skipped"], RunnableConfig()
-        meter = Meter(self._models, context)
+        meter = Meter(self._budget, context)
         if skipped and self._runs:
-            meter.most_tokens, config["recursion_limit"] = RUNAWAY * self._most_tokens, RUNAWAY * self._most_steps + 10
+            meter.max_tokens, config["recursion_limit"] = RUNAWAY * self._max_tokens, RUNAWAY * self._max_steps + 10
 
-        async def invoke() -> Run:
+        async def invoke() -> StoredRun:
             metering.set(meter)
             try:
-                return {"output": await self._app.run(row, skipped, config | {"callbacks": [meter]})}
-            except (Exception, Stop) as error:
+                return {"output": await self._invoker.run(row, skipped, config | {"callbacks": [meter]})}
+            except (Exception, RunAborted) as error:
                 return {"error": error}
 
         async with meter.running():
@@ -106,20 +108,20 @@ class GraphRunner:
                 raise _Unstored(run)
         return Reply(json.dumps(run))
 
-    def _turns(self, run: Run) -> list[Turn]:
+    def _turns(self, run: StoredRun) -> list[Turn]:
         if "calls" not in run:  # the first format has each node's total, and no model
             run["calls"] = [(node, None, None, (run["said"], *used)) for node, used in run["tokens"].items()]
         turns = []
         for node, model, address, fields in run["calls"]:
             role, reply = node if node in self._calls else OTHERS, Reply(*fields)
-            turns.append(Turn(self._calls[role], role, reply, self._models.price(model, address).uncached(reply.usage)))
+            turns.append(Turn(self._calls[role], role, reply, self._budget.price(model, address).uncached(reply.usage)))
         return turns
 
     def _learn_limits(self, steps: int, tokens: int) -> None:
         self._runs += 1
-        self._most_steps = max(self._most_steps, steps)
-        self._most_tokens = max(self._most_tokens, tokens)
-        if self._runs >= SILENT_RUNS and not self._most_tokens:
+        self._max_steps = max(self._max_steps, steps)
+        self._max_tokens = max(self._max_tokens, tokens)
+        if self._runs >= SILENT_RUNS and not self._max_tokens:
             raise InputError(
                 "the graph reports no tokens, so there is nothing to save and no budget can hold. Call its models "
                 "through LangChain, or call report_usage in each node that does not."

@@ -43,8 +43,10 @@ def _object_or_name(value: Any, name: ValidatorFunctionWrapHandler) -> Any:
 
 
 # A file holds settings and names. Python may pass the object itself.
-Model = Annotated[Any, GetPydanticSchema(lambda _, build: build(LLMConfig | None)), WrapValidator(_model_or_settings)]
-Code = Annotated[
+ModelField = Annotated[
+    Any, GetPydanticSchema(lambda _, build: build(LLMConfig | None)), WrapValidator(_model_or_settings)
+]
+CodeField = Annotated[
     str | SkipJsonSchema[Callable[..., Any]] | Any,
     GetPydanticSchema(lambda _, build: build(str | None)),
     WrapValidator(_object_or_name),
@@ -58,13 +60,13 @@ class AgentConfig(Settings):
     """Copies of this agent, named name_1, name_2 and so on."""
     role: str = ""
     """Picks the prompts from the domain's set. The default is the name."""
-    llm: Model = None
+    llm: ModelField = None
     """Merged over the team's llm."""
     system_prompt: str = ""
     """By default, the domain's prompt for the role."""
     user_prompt_template: str = ""
     """{task} is the task, {context} the messages that it reads, and any other column is a variable too."""
-    execute_fn: Code = None
+    execute_fn: CodeField = None
     """module:name of a function that takes the place of a model."""
     keep: bool = False
     """No search removes this agent."""
@@ -82,13 +84,13 @@ class EdgeConfig(Settings):
 
 
 class JudgeConfig(Settings):
-    llm: Model = None
+    llm: ModelField = None
     """Merged over the team's llm. Without it, the model that decides or else the first agent's."""
     rubric: str = "A better reply is more correct, more complete and more to the point."
 
 
 class BEAMConfig(Settings):
-    llm: Model = None
+    llm: ModelField = None
     """Defaults for every agent."""
     agents: list[AgentConfig] = Field(default=[], max_length=MAX_AGENTS)
     num_rounds: int = Field(default=1, ge=1, le=MAX_ROUNDS, validation_alias=AliasChoices("num_rounds", "max_rounds"))
@@ -100,7 +102,7 @@ class BEAMConfig(Settings):
     """Who reads whom, in place of a topology."""
     decision_method: Annotated[Decision, AnySpelling] = "reference"
     """reference: one more model call. majority: a vote on extracted answers. direct: the last agent's reply."""
-    decision_llm: Model = None
+    decision_llm: ModelField = None
     """Merged over the team's llm. Without it, the first agent's."""
     decision_system_prompt: str = ""
     decision_prompt_template: str = ""
@@ -108,7 +110,7 @@ class BEAMConfig(Settings):
     """true: no search changes who gives the final answer. false: any agent may give it."""
     domain: str = ""
     """Picks the ready prompts and the default scorer: math, multiple_choice or general."""
-    scorer: Code = None
+    scorer: CodeField = None
     """number, math, choice, exact, contains, f1, judge, or module:function."""
     judge: JudgeConfig | None = None
     """The model and rubric of the judge scorer."""

@@ -23,7 +23,7 @@ CLIENTS = ("openai", "anthropic", "httpx", "httpx2")
 Output = str | Callable[[Any], Any]
 
 
-class App:
+class Invoker:
     def __init__(
         self,
         graph: Pregel,

@@ -16,13 +16,13 @@ from beam_ray.models.langchain.callbacks import reported_usage
 from beam_ray.models.langchain.settings import ADDRESSES, CAPS, NAMES, first, without_sdk_retries, without_secrets
 
 IMAGE_TOKENS = 50_000  # the dearest known is gpt-4o-mini's, at 48,169
-WINDOW, LONGEST_REPLY = 1_050_000, 128_000  # tokens, for a model whose profile does not say
+MAX_INPUT_TOKENS, MAX_OUTPUT_TOKENS = 1_050_000, 128_000  # tokens, for a model whose profile does not say
 SDK_RETRIES = 2  # where `max_retries` is None
 _READ = ("tools", "functions", "response_format", "instructions", "system", "text")  # beside the messages
 _CUT = ("length", "max_tokens", "max_output_tokens")
 
 
-class ModelCall:
+class LangChainCall:
     def __init__(self, model: BaseLanguageModel, prompts: Sequence[Any], options: Mapping[str, Any]) -> None:
         """`prompts` are texts or lists of messages, and `options` are what was bound to the model."""
         own = vars(model) | (getattr(model, "model_kwargs", None) or {}) | dict(options)
@@ -32,11 +32,11 @@ class ModelCall:
         self.address: str | None = address and without_secrets(address)
         self.cap: int | None = max(first(own, (name,), int) or 0 for name in CAPS) or None
         self.takes_cap = bool(self.cap) or any(name in vars(model) for name in CAPS)
-        self.longest: int = profile.get("max_output_tokens") or LONGEST_REPLY
+        self.max_output: int = profile.get("max_output_tokens") or MAX_OUTPUT_TOKENS
         self.retries = SDK_RETRIES if (retries := own.get("max_retries", 0)) is None else retries
         self._model, self._replies = model, len(prompts) * max(own.get("n") or 1, own.get("best_of") or 1)
         schemas = [json.dumps(own[name], default=_schema) for name in _READ if own.get(name)]
-        window = profile.get("max_input_tokens") or WINDOW
+        window = profile.get("max_input_tokens") or MAX_INPUT_TOKENS
         self._read = [{"content": text} for prompt in prompts for text in (*_texts(prompt, window), *schemas)]
 
     def model_for(self, cap: int) -> BaseLanguageModel:
