@@ -21,7 +21,6 @@ from beam_ray.api.progress import Watcher, by_budget, watched
 from beam_ray.api.runtime import running
 from beam_ray.api.workspace import claim
 from beam_ray.core.errors import BeamRayError, InputError
-from beam_ray.core.plan import Plan
 from beam_ray.core.tuning import MIN_STEP, SAMPLING_SHARE, STEP_SHARE
 from beam_ray.core.usage import Cost
 from beam_ray.programs.pair import FIRST, SECOND, Pair, PairSpace
@@ -81,26 +80,21 @@ def compare(
 
 async def _measure(evaluator: Evaluator, space: PairSpace) -> None:
     """A budget is divided by what a few cases cost on each side, so that both reach the same cases."""
-    from beam_ray.evaluation.baseline import measure_baseline
+    from beam_ray.evaluation.baseline import measure_baseline, probe
 
     share = 1.0
     if budget := evaluator.budget:
-        first = await _mean_cost(evaluator, FIRST)
-        space.second = await _mean_cost(evaluator, SECOND)
-        a, b = budget.share(first) * (1 + evaluator.agreement), budget.share(space.second)
+        first, second = [await probe(evaluator, side, range(min(MIN_STEP, evaluator.size))) for side in (FIRST, SECOND)]
+        space.second = Cost.mean([trace.cost for trace in second])
+        judging = budget.share(Cost.mean([trace.judging for trace in first + second]))
+        a = (1 + evaluator.agreement) * budget.share(Cost.mean([trace.cost for trace in first])) + judging
+        b = budget.share(space.second) + judging
         share = min(SAMPLING_SHARE, a / (a + b)) if a else STEP_SHARE
     await measure_baseline(evaluator, share, resample=False)
     for share in STEP_SHARE, SAMPLING_SHARE, 1.0:  # a step that overran the budget would leave all its cases half done
         with evaluator.spending(share):
             await evaluator.measure([SECOND])
     evaluator.evidence.keep_cases_of(SECOND)
-
-
-async def _mean_cost(evaluator: Evaluator, side: Plan) -> Cost:
-    """A judge's calls are in what was paid, and stored replies in what they are worth."""
-    jobs = [evaluator.job(side, case, 0) for case in range(min(MIN_STEP, evaluator.size))]
-    total = Cost.total(max(trace.cost, trace.paid) for trace in await evaluator.backend.measure(jobs))
-    return Cost(math.ceil(total.tokens / len(jobs)), total.usd / len(jobs))
 
 
 def _result(evaluator: Evaluator) -> dict[str, Any]:

@@ -55,6 +55,7 @@ class Trace(NamedTuple):
     prediction: str | None = None
     score: float | None = None
     warnings: Sequence[str] = ()  # about the run as a whole
+    judging: Cost = Cost()  # what the judge's replies are worth
 
     @property
     def cost(self) -> Cost:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import reduce
 from typing import NamedTuple
 
@@ -45,6 +45,11 @@ class Cost(NamedTuple):
     @classmethod
     def total(cls, costs: Iterable[Cost]) -> Cost:
         return reduce(cls.plus, costs, cls())
+
+    @classmethod
+    def mean(cls, costs: Collection[Cost]) -> Cost:
+        total, count = cls.total(costs), max(1, len(costs))
+        return cls(math.ceil(total.tokens / count), total.usd / count)
 
     @property
     def dollars(self) -> float | None:

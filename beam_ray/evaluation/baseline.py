@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 
 from beam_ray.core import tuning
 from beam_ray.core.errors import BeamRayError
+from beam_ray.core.plan import Plan
 from beam_ray.core.trace import Outcome, Trace
+from beam_ray.core.usage import Cost
 from beam_ray.data.cases import label_key
 from beam_ray.data.clusters import representatives
 from beam_ray.evaluation.evaluator import Evaluator, Run
@@ -24,13 +27,12 @@ async def measure_baseline(evaluator: Evaluator, share: float = tuning.BASELINE_
     await evaluator.read_ledger("", 1.0)
     with evaluator.spending(share):
         await _pilot(evaluator, twice=resample or evaluator.agreement)
-        if evaluator.size > tuning.KEPT_TRACES:  # look before most of the money is spent
-            await evaluator.run(_missing(evaluator, tuning.KEPT_TRACES, (0, REFERENCE)[: 1 + evaluator.agreement]))
-            _check_failures(evaluator, 2 * tuning.MAX_BASELINE_FAILURES)
         if evaluator.agreement:
             await _make_references(evaluator)
-        await evaluator.measure([space.base])
-    _check_failures(evaluator, tuning.MAX_BASELINE_FAILURES)
+            await evaluator.measure([space.base])
+            _check_failures(evaluator, tuning.MAX_BASELINE_FAILURES)
+        else:
+            await _run_all(evaluator, (0,))
     evidence.keep_cases_of(space.base)
     evaluator.learn_costs()
     outputs = [trace.output for trace in evaluator.baseline.values() if trace.output is not None]
@@ -58,6 +60,23 @@ async def _pilot(evaluator: Evaluator, twice: bool) -> None:
             await evaluator.run(_missing(evaluator, tuning.REPEAT_CASES, samples))
         space.deterministic = deterministic()
         evaluator.learn_costs()
+
+
+async def probe(evaluator: Evaluator, plan: Plan, cases: Sequence[int]) -> list[Trace]:
+    """A few scored runs that show what one costs. They are no evidence until they are replayed from the store."""
+    jobs, measure = [evaluator.job(plan, case, 0) for case in cases], evaluator.backend.measure
+    if evaluator.agreement:
+        references = await measure([evaluator.job(evaluator.space.base, case, REFERENCE) for case in cases])
+        jobs = [job._replace(label=trace.output) for job, trace in zip(jobs, references, strict=True)]
+    return await measure(jobs)
+
+
+async def _run_all(evaluator: Evaluator, samples: tuple[int, ...]) -> None:
+    if evaluator.size > tuning.KEPT_TRACES:  # look before most of the money is spent
+        await evaluator.run(_missing(evaluator, tuning.KEPT_TRACES, samples))
+        _check_failures(evaluator, 2 * tuning.MAX_BASELINE_FAILURES)
+    await evaluator.run(_missing(evaluator, evaluator.size, samples))
+    _check_failures(evaluator, tuning.MAX_BASELINE_FAILURES)
 
 
 def _missing(evaluator: Evaluator, cases: int, samples: tuple[int, ...]) -> list[list[Run]]:
@@ -90,8 +109,12 @@ def _check_failures(evaluator: Evaluator, limit: float) -> None:
 
 async def _make_references(evaluator: Evaluator) -> None:
     extract, done = evaluator.space.extract, evaluator.baseline
-    await evaluator.run(_missing(evaluator, evaluator.size, (0, REFERENCE)))
-    _check_failures(evaluator, tuning.MAX_BASELINE_FAILURES)
+    piloted = [case for case, sample in done if sample == REFERENCE and case < tuning.PILOT_CASES]
+    first = await probe(evaluator, evaluator.space.base, piloted)
+    evaluator.judging = Cost.mean([trace.judging for trace in first])
+    runs, judging = (evaluator.budget.share(cost) for cost in (Cost.mean([t.cost for t in first]), evaluator.judging))
+    with evaluator.spending(2 * runs / (2 * runs + judging) if runs else 1.0):  # the judge comes afterwards
+        await _run_all(evaluator, (0, REFERENCE))
     outputs = {case: trace.output for (case, sample), trace in sorted(done.items()) if sample == REFERENCE}
     usable = {case: output for case, output in outputs.items() if output and (not extract or extract(output))}
     if any(outputs.values()) and not usable:

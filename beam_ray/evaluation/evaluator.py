@@ -52,6 +52,7 @@ class Evaluator:
         self.evidence = Evidence(space.base, len(cases), Objective(settings.cost_weight, settings.max_loss / 100))
         self.baseline: dict[tuple[int, int], Trace] = {}  # by case and sample; only the first keep their turns
         self.form: JsonForm | None = None
+        self.judging = Cost()  # of one run
         self.near_duplicates = 0
         self.failures: Counter[str] = Counter()  # runs, by the role that failed
         self.first_error: str | None = None
@@ -73,8 +74,8 @@ class Evaluator:
 
     @property
     def one_pass(self) -> float:
-        """What the program as written costs on all cases."""
-        return self.size * self._markup * self.budget.share(self._whole)
+        """What the program as written costs on all cases, with its judging."""
+        return self.size * self._markup * self.budget.share(self._whole.plus(self.judging))
 
     @contextmanager
     def spending(self, share: float, passes: float | None = None) -> Iterator[None]:
@@ -98,6 +99,8 @@ class Evaluator:
         """Dollars are minimised whenever every price is known, unless the settings say otherwise."""
         self.space.fit([trace for trace in self.baseline.values() if trace.turns and trace.output is not None])
         self._charges, self._whole = {}, self.space.forecast(self.space.base)
+        if judged := [trace.judging for trace in self.baseline.values() if trace.score is not None]:
+            self.judging = Cost.mean(judged)
         in_dollars = self.settings.minimize != "tokens" and self._whole.usd > 0
         self.evidence.objective = self.evidence.objective._replace(in_dollars=in_dollars)
 
@@ -203,13 +206,14 @@ class Evaluator:
 
     @property
     def _markup(self) -> float:
-        """Retries, a judge and unreported usage are charged too."""
+        """Retries and unreported usage are charged too."""
         return max(1.0, self._spent / self._foreseen) if self._foreseen else 1.0
 
     def _price(self, runs: Iterable[Run], planned: Keys, commit: bool = True) -> float:
         """Of the charges that are neither paid for nor already planned."""
-        total = 0.0
+        total, judging = 0.0, self.budget.share(self.judging)
         for plan, case, sample in runs:
+            total += 0.0 if self.labels[case] is None else judging
             for charge, price in self._charges_of(plan):
                 where = case, 0 if charge.is_deterministic else sample
                 if charge.key not in self._paid_for[where] and charge.key not in planned[where]:

@@ -32,7 +32,9 @@ class Executor:
         """`attempts` reach the program's nodes by id. Without them, the nodes run in this process."""
         self.program, self.stack, attempts = program, stack, attempts or {}
         self._run, judge = program.start(self.stack, attempts), program.judge
-        self._judge = judge and Judge(judge.system_prompt, self.stack.wrap(judge.provider(attempts.get(JUDGE_ID))))
+        self._judge = judge and Judge(
+            judge.system_prompt, stack.wrap(judge.provider(attempts.get(JUDGE_ID))), judge.price
+        )
         self._width = 4 * max(1, sum(limiter.max_limit for limiter in self.stack.limiters.values()))
         self._memos: defaultdict[tuple[str, int], dict[Any, Any]] = defaultdict(dict)
         self._failed_calls: dict[bytes, CallFailed] = {}
@@ -54,7 +56,7 @@ class Executor:
         elif trace.outcome in (Outcome.FAILED, Outcome.CRASHED) and job.label is not None:
             score = 0.0
         self._failed += trace.failed_role is not None
-        return trace._replace(paid=account.paid, prediction=prediction, score=score)
+        return trace._replace(paid=account.paid, prediction=prediction, score=score, judging=account.judging)
 
     async def measure(self, jobs: Sequence[Job], width: int | None = None) -> list[Trace]:
         """Answer many jobs, `width` at a time. Replies and failures stay in memory, for other plans on these cases."""

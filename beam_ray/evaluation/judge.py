@@ -9,6 +9,7 @@ from collections.abc import Callable
 from beam_ray.core.errors import CallFailed
 from beam_ray.core.messages import Request
 from beam_ray.models.model import Account, Context, Model
+from beam_ray.models.prices import Price
 from beam_ray.programs.program import JUDGE_ID
 from beam_ray.utils.loops import gather
 
@@ -45,8 +46,8 @@ def _final(rulings: list[tuple[float, str]]) -> float | None:
 
 
 class Judge:
-    def __init__(self, rubric: str, model: Model) -> None:
-        self._rubric, self._model = rubric, model
+    def __init__(self, rubric: str, model: Model, price: Price) -> None:
+        self._rubric, self._model, self._price = rubric, model, price
 
     async def rate(self, task: str, output: str, label: str, account: Account) -> float:
         return await self._ask(_RATE, read_grade, account, task=task, reference=label, reply=output)
@@ -77,6 +78,7 @@ class Judge:
                 reply = await self._model.complete(Request(messages), Context("judge", attempt, JUDGE_ID, None, own))
             finally:
                 account.paid = account.paid.plus(own.paid)
+            account.judging = account.judging.plus(self._price.uncached(reply.usage))
             if (ruling := read(reply.text)) is not None:
                 return ruling
             if (asked := asked + bool(own.paid.tokens)) >= _TRIES or attempt >= 10 * _TRIES:

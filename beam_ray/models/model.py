@@ -19,7 +19,7 @@ Attempt = Callable[[Request], Awaitable[Reply]]
 class Account:
     """What some calls added to the bill, failed attempts included and stored replies not."""
 
-    paid = Cost()
+    paid = judging = Cost()  # the judge's replies count at the list price, stored or not
     # Shared by the runs of one comparison. A second try at a failed call would flatter the plan that got it.
     failed: dict[bytes, CallFailed] | None = None
 

@@ -214,6 +214,23 @@ def test_compare_divides_its_budget_by_what_each_side_costs(project, wordy, labe
     assert f"Only {half['cases']} of 100 cases" in str(summary_of(half))
 
 
+@pytest.mark.parametrize("labelled", [True, False])
+def test_a_dear_judge_is_planned_for(project, labelled):
+    def respond(body):
+        if body["model"] == "judge":
+            return "Hm. " * 1500 + ("Grade: 10" if labelled else "Winner: tie")
+        return f"{next(SAMPLES):06} {right(body)}"
+
+    project.endpoint.respond = respond
+    judged = {"scorer": "judge", "judge": {"llm": {"model_name": "judge", "max_tokens": 1600}}}
+    a, b = (voters(project, m, "z", name=f"{m}.yaml", decision_method="reference", **judged) for m in "ab")
+    project.write_data(60, labelled=labelled)
+    needed = beam_ray.compare(a, b, project.data, runtime="local")["spent_tokens"]
+    assert 24 <= beam_ray.compare(a, b, project.data, runtime="local", budget_tokens=needed // 2)["cases"] <= 30
+    report = beam_ray.optimize(a, project.data, project.out, runtime="local", budget_tokens=needed // 2, max_loss=30)
+    assert report["cases"] < 45 and report["plans_tried"]
+
+
 # Classes, form and who speaks
 
 

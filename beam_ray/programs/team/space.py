@@ -47,6 +47,7 @@ class TeamSpace(Space):
             self._kinds.setdefault(self._kind[call.agent], []).append(call)
         self._prices = {agent: node.price for agent, node in nodes.items()}
         self._caps = {agent: node.settings.max_tokens for agent, node in nodes.items() if node.is_capped}
+        self._is_judged = team.judge is not None
         self._keys: dict[Hashable, int] = {}
         self.fit([])
 
@@ -165,7 +166,7 @@ class TeamSpace(Space):
         return list(charges.values())
 
     def most(self, input_size: int) -> Cost | None:
-        if self._caps.keys() != self._prices.keys():
+        if self._is_judged or self._caps.keys() != self._prices.keys():
             return None
         longest = CostModel(self._prices, dict.fromkeys(self._caps, input_size), self._caps)
         return Cost.total(longest.call(call, reads) for call, reads in self.base.turns.items())
