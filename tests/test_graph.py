@@ -111,3 +111,11 @@ def test_importing_and_help_load_nothing_heavy():
         "import sys, beam_ray, beam_ray.cli; print({'torch', 'ray', 'openai', 'numpy', 'pydantic'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_a_training_loop_goes_on_where_there_is_no_edge_to_sample():
+    llm = FakeLLM([(match_any(), respond_with("4"))])
+    config = BEAMConfig(llm=llm, agents=[{"name": "solver"}], optimization={"optimize_spatial": True})
+    _, log_probability = AgentGraph(config, runtime="local").run("What is 2 + 2?")
+    log_probability.backward()
+    assert log_probability == 0

@@ -55,7 +55,8 @@ class PlanDistribution:
         """Draw the choices of these kinds. With a threshold, the parts that are likelier than that are kept."""
         plan = plan or self.base
         picks: list[dict[Choice, Any]] = [{} for _ in range(count)]
-        log_probabilities = torch.zeros(count, device=self._device)
+        # It has a gradient even where nothing is left to choose, so that a training loop can go on.
+        log_probabilities = (0 * self.logits["spatial"].sum()).expand(count)
         weights: dict[Any, torch.Tensor] = {}
         for kind, (choices, places) in self._layout(plan).items():
             own = self.logits[kind] / temperature if kind in kinds else torch.full_like(self.masks[kind], -IMPOSSIBLE)

@@ -180,8 +180,10 @@ def test_a_trial_pauses_keeps_to_its_allowance_retraces_its_steps_and_is_journal
     assert 0 < last.used <= 1.1 * brief.allowance
     assert last.evidence.objective.cost_weight == SETTINGS.cost_weight and last.utility < -0.3 * last.token_share
 
+    last.evidence.records[team.base].failed.add((3, 0))
     Journal(tmp_path, team, last.evidence.objective).save(Entry(brief._replace(number=1), "completed", last))
     saved = Journal(tmp_path, team, last.evidence.objective).entries[1].standing
+    assert saved.evidence.records[team.base].failed == {(3, 0)}
     assert saved._replace(evidence=None) == last._replace(evidence=None)
     assert list(map(saved.evidence.utility, saved.proposed)) == list(map(last.evidence.utility, last.proposed))
 
