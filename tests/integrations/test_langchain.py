@@ -13,6 +13,7 @@ from langchain_openai import ChatOpenAI
 
 from beam_ray import AgentGraph, BEAMConfig, CallFailed, EndpointError, InputError, TryAgain, create_agent_node
 from beam_ray.core.errors import RateLimited
+from beam_ray.core.usage import Usage
 from beam_ray.integrations import BeamChatModel, LangChainCallbackHandler, LangChainLLMWrapper, wrap_langchain_runnable
 from beam_ray.utils.loops import run_sync
 from tests.endpoint import error, prompt_of
@@ -127,7 +128,7 @@ def test_wrapper_reads_the_responses_api_and_errors_inside_a_200(endpoint):
     llm = LangChainLLMWrapper(maker(endpoint.url, use_responses_api=True))
     endpoint.respond = cut({"type": "output_text", "text": "So far", "annotations": []})
     reply = run_sync(llm.complete(HELLO))
-    assert (reply.text, reply.cut, reply.usage) == ("So far", True, (90, 50, 64, 0, 48, "flex"))
+    assert (reply.text, reply.cut, reply.usage) == ("So far", True, Usage(90, 50, 64, 0, 48, "flex"))
     endpoint.respond = cut()
     with pytest.raises(CallFailed, match="before any answer"):
         llm.gen(HELLO)
