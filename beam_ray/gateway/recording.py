@@ -19,6 +19,7 @@ from beam_ray.programs.app.roles import RoleFinder
 HEAD = {"format": "beam-ray call", "format_version": 1}
 HUNG_UP = 499  # nginx's status for a client that left
 MAX_WAITING = 4096  # calls; a disk that stalls must not fill the memory
+PATIENCE = 2.0  # seconds
 MIN_KEY_LENGTH = 10  # anything shorter may be a word of a prompt
 
 log = logging.getLogger("ray.serve")
@@ -42,6 +43,7 @@ class Recorder:
     def __init__(self, path: Path, client_key: str | None = None) -> None:
         self._path, self._client_keys = path, [client_key.encode()] if client_key else []
         self._writer, self._room = ThreadPoolExecutor(1, "beam-ray-record"), threading.Semaphore(MAX_WAITING)
+        self._is_stalled = False
         try:
             if path.exists() and not _is_recording(path):
                 raise InputError(f"--record: {path} exists, and is not a recording. Choose another name.")
@@ -51,7 +53,9 @@ class Recorder:
             raise InputError(f"--record: cannot write {path}: {error.strerror}.") from None
 
     def add(self, exchange: Exchange, roles: RoleFinder | None = None, keys: Collection[bytes] = ()) -> None:
-        if self._room.acquire(blocking=False):
+        """A burst that outruns the writer waits for it. Calls are dropped only while the disk has stalled."""
+        self._is_stalled = not self._room.acquire(timeout=0 if self._is_stalled else PATIENCE)
+        if not self._is_stalled:
             self._writer.submit(self._write, exchange, roles, keys)
         else:
             log.warning("A call was not recorded: %s cannot be written fast enough.", self._path)

@@ -66,7 +66,7 @@ async def _take_out(evaluator: Evaluator, plan: Plan, needed: dict[Removal, bool
     first = next((group for _, group in groupby(possible, lambda move: isinstance(min(move[0]), Call))), ())
     singles = {after: removal for removal, after in islice(first, MAX_MOVES)}
     tried = evaluator.affordable(singles, cases)
-    idle = await harmless(evaluator, plan, tried, cases)
+    idle = await _harmless(evaluator, plan, tried, cases)
     for after in set(tried) - set(idle):
         mean, error = mean_and_error(evidence.differences(after, plan))
         needed[singles[after]] = bool(evidence.fault(after)) or mean + (CLEARLY + 1) * error < 0
@@ -74,13 +74,13 @@ async def _take_out(evaluator: Evaluator, plan: Plan, needed: dict[Removal, bool
     counts = sorted({-(-len(idle) // parts) for parts in (1, 2, 4, MAX_MOVES)} - {0}, reverse=True)
     for count in counts:
         joint = without(*(singles[after] for after in idle[:count]))
-        if joint and await harmless(evaluator, plan, [joint], RUNGS[1]):
+        if joint and await _harmless(evaluator, plan, [joint], RUNGS[1]):
             return joint
     needed |= {singles[after]: False for after in idle[:1]}
     return None
 
 
-async def harmless(evaluator: Evaluator, plan: Plan, variants: list[Plan], cases: int) -> list[Plan]:
+async def _harmless(evaluator: Evaluator, plan: Plan, variants: list[Plan], cases: int) -> list[Plan]:
     evidence = evaluator.evidence
     await evaluator.measure([plan, *variants] if variants else [], cases)
     measured = {v: mean_and_error(evidence.differences(v, plan)) for v in variants if not evidence.fault(v)}
