@@ -17,8 +17,8 @@ from itertools import pairwise
 import numpy as np
 from scipy.special import bdtrc
 
-_UNSPACED = r"\u3040-\u30ff\u4e00-\u9fff"  # in Chinese and Japanese, each character counts as a word
-_WORD = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+(?:[-.:/@][^\W{_UNSPACED}]+)*")
+UNSPACED = r"\u3040-\u30ff\u4e00-\u9fff"  # in Chinese and Japanese, each character counts as a word
+_WORD = re.compile(rf"[{UNSPACED}]|[^\W{UNSPACED}]+(?:[-.:/@][^\W{UNSPACED}]+)*")
 _DIGIT = re.compile(r"\d")
 MAX_RARE_ROWS, MAX_RARE_ROW_SHARE = 32, 1 / 6  # a word that more rows have, by both measures, is never rare
 MAX_RARE_SHARE = 1 / 3  # of a row's words

@@ -20,14 +20,14 @@ from beam_ray.data.answers import (
     memoized,
     plain_text,
 )
+from beam_ray.data.clusters import UNSPACED
 from beam_ray.data.latex import canonical
 from beam_ray.data.numerals import NUMBER, flatten_fractions, plain_number, tidy
 from beam_ray.data.statements import MAX_STATEMENT_LENGTH, statements
 from beam_ray.models.thinking import without_thinking
 from beam_ray.utils.references import resolve
 
-_UNSPACED = r"\u3040-\u30ff\u4e00-\u9fff"  # in Chinese and Japanese, each character counts as a word
-_WORD = re.compile(rf"[{_UNSPACED}]|(?<![\w)])-?\d++(?:[.,]\d++){{0,30}}+(?![a-z])|[^\W_{_UNSPACED}]+[+#]*")
+_WORD = re.compile(rf"[{UNSPACED}]|(?<![\w)])-?\d++(?:[.,]\d++){{0,30}}+(?![a-z])|[^\W_{UNSPACED}]+[+#]*")
 
 
 @dataclass(frozen=True)

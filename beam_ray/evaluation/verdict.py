@@ -35,6 +35,11 @@ def has_nothing_to_lose(evidence: Evidence) -> bool:
     return evidence.mean(evidence.base) <= min(2 * evidence.objective.max_loss, 0.25)
 
 
+def has_too_few_cases(evidence: Evidence) -> bool:
+    """Not even a plan that scored 1 on every case could rule out the allowed loss."""
+    return interval(1 - evidence.by_case(evidence.base)).low < -evidence.objective.max_loss
+
+
 def decide(evidence: Evidence, plans: Sequence[Plan], alpha: float = ERROR_RATE) -> Verdict:
     """The plan of highest utility among those that the evidence supports. `alpha` is for all of them together."""
 

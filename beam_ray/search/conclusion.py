@@ -13,7 +13,7 @@ from beam_ray.core.tuning import KEPT_TRACES
 from beam_ray.evaluation.evaluator import Evaluator
 from beam_ray.evaluation.evidence import DEPTH, TOKENS, USD, Evidence
 from beam_ray.evaluation.intervals import Interval, cases_needed, interval
-from beam_ray.evaluation.verdict import Verdict, has_nothing_to_lose
+from beam_ray.evaluation.verdict import Verdict, has_nothing_to_lose, has_too_few_cases
 from beam_ray.evaluation.verification import is_candidate
 from beam_ray.search.attribution import attribute, credible
 from beam_ray.search.finding import Contrast, Finding, Point
@@ -73,7 +73,7 @@ def _reason(evaluator: Evaluator, proposed: Sequence[Plan], verdict: Verdict) ->
         return "loses_a_class"
     if verdict.plan:
         return "worse" if verdict.gain.high < 0 or verdict.gain.estimate < -max_loss else "undecided"
-    if len(evidence.records) == 1 and interval(1 - evidence.by_case(evidence.base)).low < -max_loss:
+    if len(evidence.records) == 1 and has_too_few_cases(evidence):
         return "undecided"
     tried = [*proposed, *filter(evaluator.space.allows, evidence.records)]
     plans = [p for p in tried if not evidence.paired(p) or evidence.fault(p) or is_candidate(evidence, p)]

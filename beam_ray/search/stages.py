@@ -8,7 +8,7 @@ from beam_ray.core import tuning
 from beam_ray.core.plan import Plan
 from beam_ray.evaluation.baseline import measure_baseline
 from beam_ray.evaluation.evaluator import Evaluator
-from beam_ray.evaluation.intervals import interval
+from beam_ray.evaluation.verdict import has_too_few_cases
 from beam_ray.evaluation.verification import verify
 from beam_ray.search import strategies
 from beam_ray.search.conclusion import conclude
@@ -40,8 +40,7 @@ async def prepare(evaluator: Evaluator) -> bool:
     if not space.has_alternatives():
         return False
     await measure_baseline(evaluator, tuning.BASELINE_SHARE * (1.5 if evaluator.agreement else 1))
-    perfect = interval(1 - evidence.by_case(space.base))
-    if not evidence.paired(space.base) or perfect.low < -evidence.objective.max_loss:
+    if not evidence.paired(space.base) or has_too_few_cases(evidence):
         return False
     with evaluator.spending(tuning.YARDSTICK_SHARE):
         await rank_alone(evaluator, [*space.members(), *filter(None, [space.plain_vote()])])
